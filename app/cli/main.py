@@ -1,0 +1,26 @@
+"""The `restante` command. Command modules import the service only when they run."""
+
+import click
+
+from app.cli import service
+from app.domain.errors import StartupError
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except StartupError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="restante", prog_name="restante")
+def main() -> None:
+    """Hold each notification until its recipient collects it."""
+
+
+main.add_command(service.migrate)
+main.add_command(service.serve)
+main.add_command(service.worker)
+main.add_command(service.token)

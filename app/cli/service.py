@@ -1,0 +1,71 @@
+"""Commands that run from the service's own settings."""
+
+import os
+import sys
+from typing import Literal
+
+import click
+
+PORT = click.IntRange(1, 65535)
+metrics_port_option = click.option(
+    "--metrics-port", type=PORT, help="Serve Prometheus metrics at /metrics on this port."
+)
+
+
+@click.command()
+def migrate() -> None:
+    """Create or upgrade the database schema."""
+    from app.settings import load_settings
+    from app.store.schema import upgrade
+
+    click.echo(f"The schema is at revision {upgrade(load_settings())}.")
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=PORT, default=8000, show_default=True)
+@click.option(
+    "--role",
+    type=click.Choice(["all", "api", "gateway"]),
+    default="all",
+    show_default=True,
+    help="api: publish and support routes. gateway: stream, inbox and result routes.",
+)
+@click.option("--node-id", help="This gateway's name.  [default: HOSTNAME-PORT]")
+@metrics_port_option
+def serve(
+    host: str,
+    port: int,
+    role: Literal["all", "api", "gateway"],
+    node_id: str | None,
+    metrics_port: int | None,
+) -> None:
+    """Run one HTTP server process."""
+    from app.server import run
+    from app.settings import load_settings
+
+    run(load_settings(), host, port, role, node_id, metrics_port)
+
+
+@click.command()
+@metrics_port_option
+def worker(metrics_port: int | None) -> None:
+    """Run one worker process."""
+    arguments = [str(metrics_port)] if metrics_port else []
+    # -P keeps the current folder, which may hold another `app`, off the import path.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "worker", *arguments])
+
+
+@click.command()
+@click.argument("subject")
+@click.option("--scope", "scopes", multiple=True, help="For example restante:publish. Repeatable.")
+@click.option("--tenant", help="[default: default]")
+@click.option(
+    "--ttl", type=click.IntRange(1), default=86_400, show_default=True, help="Lifetime in seconds."
+)
+def token(subject: str, scopes: tuple[str, ...], tenant: str | None, ttl: int) -> None:
+    """Print a token for SUBJECT, signed with RESTANTE_JWT_SECRET."""
+    from app.settings import load_settings
+    from app.tokens import mint
+
+    click.echo(mint(load_settings(), subject, scopes=scopes, tenant=tenant, ttl=ttl))

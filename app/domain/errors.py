@@ -1,0 +1,24 @@
+"""The failures that cross layers."""
+
+
+class StartupError(Exception):
+    """The process cannot run as configured. The text is one line that says what to do."""
+
+
+class Unavailable(Exception):
+    """A passing fault in something we depend on: the same call may work later."""
+
+
+class Problem(Exception):
+    """A refused request, answered as an RFC 9457 document."""
+
+    def __init__(self, status: int, code: str, detail: str, **extra: object) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.code = code
+        self.detail = detail
+        self.extra = extra
+
+
+def invalid(field: str, cause: str, code: str = "invalid_field") -> Problem:
+    return Problem(422, code, f"{field}: {cause}", field=field)
