@@ -1,0 +1,18 @@
+"""The Python client for Restante. The types of its answers are in `restante_client.types`."""
+
+from restante_client._client import AsyncClient, Client
+from restante_client._errors import Conflict, RestanteError, Unavailable
+from restante_client._listener import AsyncListener, Listener
+from restante_client.types import Event, Gap
+
+__all__ = [
+    "AsyncClient",
+    "AsyncListener",
+    "Client",
+    "Conflict",
+    "Event",
+    "Gap",
+    "Listener",
+    "RestanteError",
+    "Unavailable",
+]

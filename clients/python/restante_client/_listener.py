@@ -1,0 +1,163 @@
+"""The two loops that keep a stream open. What they decide is in `Position`."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import aclosing, closing
+from typing import Self
+
+import httpx
+from httpx_sse import EventSource
+
+from restante_client._errors import RestanteError, Unavailable, error_from
+from restante_client._position import Position
+from restante_client._transport import AsyncTransport, Transport, retry_after
+from restante_client.types import Event, Gap
+
+EVENT_STREAM = "text/event-stream"
+
+
+class Listener:
+    """Yields events and gaps in inbox order, across any number of reconnects.
+
+    An item counts as handled once the loop asks for the next, or leaves the `with` block without
+    an exception. Only then does the cursor pass it, and only then is it acknowledged.
+    """
+
+    def __init__(self, transport: Transport, position: Position, silence: float) -> None:
+        self._transport = transport
+        self._position = position
+        self._silence = silence
+        self._items = self._reconnect()
+
+    @property
+    def cursor(self) -> str | None:
+        """Where to resume: just after the last item that was handled."""
+        return self._position.cursor
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event | Gap:
+        return next(self._items)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        self._items.close()
+        if raised is None:
+            self._position.finish()
+        self._ack(retry_for=0 if raised else None)
+
+    def _reconnect(self) -> Generator[Event | Gap, None, None]:
+        position = self._position
+        while True:
+            response = fault = None
+            try:
+                response = self._transport.send(position.open(), self._silence)
+                with closing(response):
+                    if not _is_stream(response):
+                        response.read()
+                        raise error_from(response)
+                    for frame in _frames(self._chunks(response)).iter_sse():
+                        if item := position.take(frame):
+                            yield item
+                            position.finish()
+                            if position.ack_is_late():
+                                self._ack()
+            except (httpx.TransportError, Unavailable) as error:
+                fault = error
+            if position.close_reason == "token_expired":
+                self._transport.forget_token()
+            time.sleep(position.pause(fault, retry_after(response)))
+
+    def _chunks(self, response: httpx.Response) -> Iterator[bytes]:
+        # One ack covers all that arrived together, and it goes before we wait for more.
+        for chunk in response.iter_bytes():
+            yield chunk
+            self._ack()
+
+    def _ack(self, retry_for: float | None = 0) -> None:
+        if call := self._position.owed_ack():
+            try:
+                self._transport.run(call, retry_for)
+            except RestanteError as error:
+                self._position.settle_ack(error)
+            else:
+                self._position.settle_ack(None)
+
+
+class AsyncListener:
+    """`Listener` for `async with` and `async for`."""
+
+    def __init__(self, transport: AsyncTransport, position: Position, silence: float) -> None:
+        self._transport = transport
+        self._position = position
+        self._silence = silence
+        self._items = self._reconnect()
+
+    @property
+    def cursor(self) -> str | None:
+        """Where to resume: just after the last item that was handled."""
+        return self._position.cursor
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event | Gap:
+        return await anext(self._items)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        await self._items.aclose()
+        if raised is None:
+            self._position.finish()
+        await self._ack(retry_for=0 if raised else None)
+
+    async def _reconnect(self) -> AsyncGenerator[Event | Gap, None]:
+        position = self._position
+        while True:
+            response = fault = None
+            try:
+                response = await self._transport.send(position.open(), self._silence)
+                frames = _frames(self._chunks(response)).aiter_sse()
+                async with aclosing(response), aclosing(frames):
+                    if not _is_stream(response):
+                        await response.aread()
+                        raise error_from(response)
+                    async for frame in frames:
+                        if item := position.take(frame):
+                            yield item
+                            position.finish()
+                            if position.ack_is_late():
+                                await self._ack()
+            except (httpx.TransportError, Unavailable) as error:
+                fault = error
+            if position.close_reason == "token_expired":
+                self._transport.forget_token()
+            await asyncio.sleep(position.pause(fault, retry_after(response)))
+
+    async def _chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        async for chunk in response.aiter_bytes():
+            yield chunk
+            await self._ack()
+
+    async def _ack(self, retry_for: float | None = 0) -> None:
+        if call := self._position.owed_ack():
+            try:
+                await self._transport.run(call, retry_for)
+            except RestanteError as error:
+                self._position.settle_ack(error)
+            else:
+                self._position.settle_ack(None)
+
+
+def _is_stream(response: httpx.Response) -> bool:
+    return response.is_success and EVENT_STREAM in response.headers.get("Content-Type", "")
+
+
+def _frames(chunks: Iterator[bytes] | AsyncIterator[bytes]) -> EventSource:
+    return EventSource(httpx.Response(200, headers={"Content-Type": EVENT_STREAM}, content=chunks))

@@ -1,0 +1,119 @@
+"""A listener's place in its inbox, and what each frame does to it. No I/O."""
+
+import time
+from collections import OrderedDict
+from datetime import datetime
+
+import httpx
+from httpx_sse import ServerSentEvent
+
+from restante_client._errors import Conflict, RestanteError, Unavailable
+from restante_client._routes import ack_call
+from restante_client._transport import Call, backoff, log
+from restante_client.types import Acknowledged, Event, Gap
+
+REMEMBERED_EVENTS = 10_000
+LONGEST_ACK_DELAY = 1.0
+
+
+class Position:
+    def __init__(self, cursor: str | None, acknowledge: bool) -> None:
+        self.cursor = cursor
+        self.close_reason: str | None = None
+        self._acknowledge = acknowledge
+        self._recipient: str | None = None
+        self._in_hand: Event | Gap | None = None
+        self._handled: OrderedDict[str, None] = OrderedDict()
+        self._owed: str | None = None
+        self._ack_tried_at = time.monotonic()
+        self._failures = 0
+        self._advised_pause = 0.0
+
+    def open(self) -> Call[None]:
+        self.close_reason = None
+        headers = {"Accept": "text/event-stream", "Last-Event-ID": self.cursor or None}
+        return Call("GET", "/v1/stream", headers=headers)
+
+    def take(self, frame: ServerSentEvent) -> Event | Gap | None:
+        """Return what the caller must handle. The cursor passes it only in `finish`."""
+        if frame.retry is not None:
+            self._advised_pause = frame.retry / 1000
+        # The parser reports a comment as an empty message, and repeats the last id on any frame.
+        if not frame.data:
+            return None
+        match frame.event:
+            case "inbox.ready":
+                self._start(frame.json()["recipient"], frame.id)
+            case "inbox.close":
+                self.close_reason = frame.json()["reason"]
+            case "inbox.gap":
+                gap = frame.json()
+                self._in_hand = Gap(reason=gap["reason"], missed=gap.get("missed"), cursor=frame.id)
+            case "message":
+                event = _event(frame)
+                if event.id in self._handled:
+                    self._advance(frame.id)
+                else:
+                    self._in_hand = event
+        return self._in_hand
+
+    def finish(self) -> None:
+        """The caller has handled what `take` last returned."""
+        item, self._in_hand = self._in_hand, None
+        if item:
+            self._advance(item.cursor)
+        if isinstance(item, Event):
+            self._handled[item.id] = None
+            if len(self._handled) > REMEMBERED_EVENTS:
+                self._handled.popitem(last=False)
+
+    def ack_is_late(self) -> bool:
+        return time.monotonic() - self._ack_tried_at > LONGEST_ACK_DELAY
+
+    def owed_ack(self) -> Call[Acknowledged] | None:
+        return ack_call(self._owed) if self._owed else None
+
+    def settle_ack(self, error: RestanteError | None) -> None:
+        """A failed ack never stops the stream. It stays owed, unless its cursor is unknown."""
+        self._ack_tried_at = time.monotonic()
+        if error:
+            log.warning("Could not acknowledge: %s", error)
+        if error is None or isinstance(error, Conflict):
+            self._owed = None
+
+    def pause(self, error: httpx.TransportError | Unavailable | None, at_least: float) -> float:
+        """How long to wait before reopening a stream that ended."""
+        pause = max(at_least, self._advised_pause, backoff(self._failures))
+        self._advised_pause = 0
+        self._failures += 1
+        cause = self.close_reason or (error and (str(error) or type(error).__name__)) or "it ended"
+        log.warning("No stream: %s; reconnecting in %.1f s", cause, pause)
+        return pause
+
+    def _start(self, recipient: str, cursor: str) -> None:
+        if recipient != self._recipient:
+            # One event has the same id in every inbox.
+            self._handled.clear()
+            self._owed = None
+        self._recipient = recipient
+        self._failures = 0
+        self.cursor = cursor
+        log.info("Listening as %s", recipient)
+
+    def _advance(self, cursor: str) -> None:
+        self.cursor = cursor
+        if self._acknowledge:
+            self._owed = cursor
+
+
+def _event(frame: ServerSentEvent) -> Event:
+    envelope = frame.json()
+    return Event(
+        id=envelope["id"],
+        seq=envelope["seq"],
+        type=envelope["type"],
+        data=envelope["data"],
+        created_at=datetime.fromisoformat(envelope["created_at"]),
+        replayed=envelope["replayed"],
+        cursor=frame.id,
+    )

@@ -1,0 +1,214 @@
+"""Every REST route, described once for both clients."""
+
+import functools
+import uuid
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from urllib.parse import quote
+
+from restante_client import types
+from restante_client._transport import Call
+
+if TYPE_CHECKING:
+    from restante_client._client import AsyncClient, Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Id = str | int
+Personal = Mapping[str, Any] | Mapping[int, Any] | Mapping[Id, Any]
+
+
+class route(Generic[P, T]):
+    """Turns a method that describes a call into one that makes it: awaited on `AsyncClient`."""
+
+    def __init__(self, describe: Callable[Concatenate[Any, P], Call[T]]) -> None:
+        @functools.wraps(describe)
+        def method(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+            return client._transport.run(describe(client, *args, **kwargs))
+
+        self._method = method
+
+    @overload
+    def __get__(self, client: "Client", owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(
+        self, client: "AsyncClient", owner: type
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, client: object, owner: type) -> Any:
+        return self._method.__get__(client, owner)
+
+
+class Routes:
+    @route
+    def close_poll(
+        self,
+        poll_id: Id,
+        recipients: Iterable[Id],
+        result: Mapping[str, Any],
+        *,
+        session_id: Id | None = None,
+        result_version: int = 1,
+        personal: Personal | None = None,
+        ttl_seconds: int | None = None,
+    ) -> Call[types.ClosedPoll]:
+        """Send a poll's result. A repeat adds nothing; a higher version is a correction."""
+        body = {
+            "recipients": _ids("recipients", recipients),
+            "result": dict(result),
+            "session_id": session_id,
+            "result_version": result_version,
+            "personal": _personal(personal),
+            "ttl_seconds": ttl_seconds,
+        }
+        return Call("POST", f"/v1/polls/{_segment('poll_id', poll_id)}/close", body=body)
+
+    @route
+    def add_recipients(
+        self, poll_id: Id, recipients: Iterable[Id], *, personal: Personal | None = None
+    ) -> Call[types.Added]:
+        """Send a closed poll's latest result to late joiners."""
+        body = {"recipients": _ids("recipients", recipients), "personal": _personal(personal)}
+        return Call("POST", f"/v1/polls/{_segment('poll_id', poll_id)}/recipients", body=body)
+
+    @route
+    def publish(
+        self,
+        type: str,
+        recipients: Iterable[Id],
+        data: Mapping[str, Any],
+        *,
+        session_id: Id | None = None,
+        ttl_seconds: int | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call[types.Published]:
+        """Send an event of your own. Without a key, a random one covers this call's retries."""
+        body = {
+            "type": type,
+            "recipients": _ids("recipients", recipients),
+            "data": dict(data),
+            "session_id": session_id,
+            "ttl_seconds": ttl_seconds,
+        }
+        key = str(uuid.uuid4()) if idempotency_key is None else idempotency_key
+        return Call("POST", "/v1/events", body=body, headers={"Idempotency-Key": key})
+
+    @route
+    def result(self, poll_id: Id, *, version: int | None = None) -> Call[types.PollResult]:
+        """Read a poll's result, with the caller's own `personal` entry."""
+        path = f"/v1/polls/{_segment('poll_id', poll_id)}/result"
+        return Call("GET", path, {"version": version})
+
+    @route
+    def inbox(
+        self, *, unread: bool = False, limit: int | None = None, page: str | None = None
+    ) -> Call[types.Inbox]:
+        """List the caller's unexpired events, newest first."""
+        return Call("GET", "/v1/inbox", {"unread": unread or None, "limit": limit, "page": page})
+
+    @route
+    def ack(self, cursor: str) -> Call[types.Acknowledged]:
+        """Acknowledge everything up to a cursor. `listen` does this for you."""
+        return ack_call(cursor)
+
+    @route
+    def mark_read(
+        self, event_ids: Iterable[str] | None = None, *, through: str | None = None
+    ) -> Call[types.Unread]:
+        """Mark these events read, or everything up to the cursor `through`."""
+        ids = None if event_ids is None else _ids("event_ids", event_ids)
+        return Call("POST", "/v1/inbox/read", body={"event_ids": ids, "through": through})
+
+    @route
+    def explain(
+        self, recipient: Id, *, event_id: str | None = None, poll_id: Id | None = None
+    ) -> Call[types.Explanation]:
+        """Say what became of one event, or a poll's result, for one recipient."""
+        query = {"recipient": recipient, "event_id": event_id, "poll_id": poll_id}
+        return Call("GET", "/v1/support/explain", query)
+
+    @route
+    def inspect_inbox(
+        self,
+        recipient: Id,
+        *,
+        state: types.State | None = None,
+        limit: int | None = None,
+        page: str | None = None,
+    ) -> Call[types.SupportInbox]:
+        """List any recipient's inbox rows with their states."""
+        query = {"recipient": recipient, "state": state, "limit": limit, "page": page}
+        return Call("GET", "/v1/support/inbox", query)
+
+    @route
+    def events(
+        self,
+        *,
+        poll_id: Id | None = None,
+        session_id: Id | None = None,
+        fanout: types.Fanout | None = None,
+        limit: int | None = None,
+        page: str | None = None,
+    ) -> Call[types.Page[types.EventSummary]]:
+        """List events, newest first."""
+        filters = {"poll_id": poll_id, "session_id": session_id, "fanout": fanout}
+        return Call("GET", "/v1/support/events", {**filters, "limit": limit, "page": page})
+
+    @route
+    def event(self, event_id: str) -> Call[types.EventReport]:
+        """Read one event with its counts by state and its attempts."""
+        return Call("GET", _event_path(event_id))
+
+    @route
+    def event_recipients(
+        self,
+        event_id: str,
+        *,
+        state: types.State | None = None,
+        limit: int | None = None,
+        page: str | None = None,
+    ) -> Call[types.Page[types.RecipientRow]]:
+        """List one event's inbox rows."""
+        query = {"state": state, "limit": limit, "page": page}
+        return Call("GET", f"{_event_path(event_id)}/recipients", query)
+
+    @route
+    def nodes(
+        self, *, limit: int | None = None, page: str | None = None
+    ) -> Call[types.Page[types.Node]]:
+        """List the live gateways."""
+        return Call("GET", "/v1/support/nodes", {"limit": limit, "page": page})
+
+    @route
+    def redrive(self, event_id: str) -> Call[dict[str, Any]]:
+        """Fan an event out again to the recipients for whom it is pending."""
+        return Call("POST", f"{_event_path(event_id)}/redrive")
+
+    @route
+    def erase(self, recipient: Id) -> Call[None]:
+        """Erase a recipient's inbox rows, personal results and traces in attempts."""
+        return Call("DELETE", "/v1/support/inbox", {"recipient": recipient})
+
+
+def ack_call(cursor: str) -> Call[types.Acknowledged]:
+    return Call("POST", "/v1/inbox/ack", body={"cursor": cursor})
+
+
+def _ids(name: str, ids: Iterable[Id]) -> list[Id]:
+    if isinstance(ids, str | bytes):
+        raise TypeError(f"{name} must be a list of ids, not one string")
+    return list(ids)
+
+
+def _personal(personal: Personal | None) -> dict[Any, Any] | None:
+    return None if personal is None else dict(personal.items())
+
+
+def _event_path(event_id: str) -> str:
+    return f"/v1/support/events/{_segment('event_id', event_id)}"
+
+
+def _segment(name: str, value: Id) -> str:
+    if value is None or value == "":
+        raise ValueError(f"{name} is empty")
+    # Left as they are, the ids "." and ".." would be resolved as paths.
+    return quote(str(value), safe="").replace(".", "%2E")

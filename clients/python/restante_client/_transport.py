@@ -1,0 +1,198 @@
+"""Sending one call. The rules are shared; only the two short loops that wait are written twice."""
+
+import asyncio
+import inspect
+import json
+import logging
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, cast
+
+import httpx
+
+from restante_client._errors import Unavailable, error_from, unreachable
+
+T = TypeVar("T")
+Token = str | Callable[[], str]
+AsyncToken = str | Callable[[], str | Awaitable[str]]
+
+FIRST_PAUSE = 0.2
+LONGEST_PAUSE = 10.0
+
+log = logging.getLogger("restante_client")
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    """A request that is safe to repeat and answers a T. Whatever is None is left out."""
+
+    method: str
+    path: str
+    query: Mapping[str, Any] = field(default_factory=dict)
+    body: Mapping[str, Any] | None = None
+    headers: Mapping[str, str | None] = field(default_factory=dict)
+
+    def answer(self, response: httpx.Response) -> T:
+        if not response.is_success:
+            raise error_from(response)
+        try:
+            return cast(T, None if self.method == "DELETE" else response.json())
+        except ValueError:
+            raise error_from(response) from None
+
+
+def backoff(failures: int) -> float:
+    return min(LONGEST_PAUSE, FIRST_PAUSE * 2.0 ** min(failures, 20)) * random.uniform(0.5, 1)
+
+
+def retry_after(response: httpx.Response | None) -> float:
+    seconds = response.headers.get("Retry-After", "") if response else ""
+    return int(seconds) if seconds.isdecimal() else 0
+
+
+class Retries:
+    """Decides whether one call is sent again, and when."""
+
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._failures = 0
+
+    def pause(self, error: Unavailable, response: httpx.Response | None) -> float:
+        pause = retry_after(response) + backoff(self._failures)
+        self._failures += 1
+        if time.monotonic() + pause > self._deadline:
+            raise error
+        log.info("%s; trying again in %.1f s", error, pause)
+        return pause
+
+
+class _Transport:
+    http: httpx.Client | httpx.AsyncClient
+
+    def __init__(
+        self, url: str, token: AsyncToken, tenant: str | None, timeout: float, retry_for: float
+    ) -> None:
+        self.url = _service_url(url)
+        self.timeout = timeout
+        self.retry_for = retry_for
+        self.tenant = tenant
+        self.fetch_token = token if callable(token) else None
+        self.token = None if callable(token) else _clean_token(token)
+
+    def forget_token(self) -> bool:
+        """Drop the token if a new one can be had."""
+        if self.fetch_token:
+            self.token = None
+        return self.fetch_token is not None
+
+    def request(self, call: Call[Any], token: str, silence: float | None) -> httpx.Request:
+        headers = {"Authorization": f"Bearer {token}", "Restante-Tenant": self.tenant}
+        content = None
+        if call.body is not None:
+            headers["Content-Type"] = "application/json"
+            text = json.dumps(
+                _given(call.body), ensure_ascii=False, allow_nan=False, separators=(",", ":")
+            )
+            # A lone surrogate goes as its JSON escape, so that the service names its field.
+            content = text.encode(errors="backslashreplace")
+        given = _given({**headers, **call.headers})
+        return self.http.build_request(
+            call.method,
+            self.url + call.path,
+            params=_given(call.query) or None,
+            content=content,
+            headers={name.encode(): _header(name, value) for name, value in given.items()},
+            timeout=httpx.Timeout(self.timeout, read=silence or self.timeout),
+        )
+
+
+class Transport(_Transport):
+    http: httpx.Client
+
+    def run(self, call: Call[T], retry_for: float | None = None) -> T:
+        retries = Retries(self.retry_for if retry_for is None else retry_for)
+        while True:
+            response = None
+            try:
+                response = self.send(call)
+                return call.answer(response)
+            except httpx.TransportError as error:
+                time.sleep(retries.pause(unreachable(error), None))
+            except Unavailable as error:
+                time.sleep(retries.pause(error, response))
+
+    def send(self, call: Call[Any], silence: float | None = None) -> httpx.Response:
+        """With `silence`, the response is a stream that may be quiet for that long."""
+        while True:
+            token = kept = self.token
+            if token is None:
+                assert self.fetch_token
+                token = self.token = _clean_token(self.fetch_token())
+            request = self.request(call, token, silence)
+            response = self.http.send(request, stream=silence is not None)
+            if not (response.status_code == 401 and kept and self.forget_token()):
+                return response
+            response.close()
+
+
+class AsyncTransport(_Transport):
+    http: httpx.AsyncClient
+
+    async def run(self, call: Call[T], retry_for: float | None = None) -> T:
+        retries = Retries(self.retry_for if retry_for is None else retry_for)
+        while True:
+            response = None
+            try:
+                response = await self.send(call)
+                return call.answer(response)
+            except httpx.TransportError as error:
+                await asyncio.sleep(retries.pause(unreachable(error), None))
+            except Unavailable as error:
+                await asyncio.sleep(retries.pause(error, response))
+
+    async def send(self, call: Call[Any], silence: float | None = None) -> httpx.Response:
+        while True:
+            token = kept = self.token
+            if token is None:
+                assert self.fetch_token
+                fetched = self.fetch_token()
+                token = _clean_token(await fetched if inspect.isawaitable(fetched) else fetched)
+                self.token = token
+            request = self.request(call, token, silence)
+            response = await self.http.send(request, stream=silence is not None)
+            if not (response.status_code == 401 and kept and self.forget_token()):
+                return response
+            await response.aclose()
+
+
+def _given(values: Mapping[str, T | None]) -> dict[str, T]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _header(name: str, value: str) -> bytes:
+    # httpx would report these as a transport fault, which is retried.
+    if value != value.strip(" ") or re.search(r"[\x00-\x1f\x7f]", value):
+        raise ValueError(f"{name} cannot hold a control character or start or end with a space")
+    return value.encode()
+
+
+def _clean_token(token: object) -> str:
+    if not isinstance(token, str):
+        raise TypeError(f"the token must be text, not {type(token).__name__}")
+    token = token.strip().removeprefix("Bearer ")
+    if not re.fullmatch(r"[!-~]+", token):
+        raise ValueError("the token must be a JWT: one word of ASCII")
+    return token
+
+
+def _service_url(url: str) -> str:
+    try:
+        parsed = httpx.URL(url.strip())
+    except httpx.InvalidURL as error:
+        raise ValueError(f"the URL is not valid: {error}") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.query or parsed.fragment:
+        raise ValueError("the URL must look like http://127.0.0.1:8000 or https://host/prefix")
+    return str(parsed).rstrip("/")

@@ -1,0 +1,152 @@
+"""What the client returns. Answers are the API's own JSON, so a newer service may add keys."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Literal, TypedDict, TypeVar
+
+_Item = TypeVar("_Item")
+
+State = Literal["pending", "delivered", "acknowledged", "expired"]
+Fanout = Literal["queued", "retrying", "exhausted", "done"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """One notification from the stream."""
+
+    id: str
+    seq: int
+    type: str
+    data: Any
+    created_at: datetime
+    replayed: bool
+    cursor: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gap:
+    """Events were lost here, or the cursor was unknown: reload whatever they keep up to date."""
+
+    reason: str
+    missed: int | None
+    cursor: str
+
+
+class Published(TypedDict):
+    event_id: str
+    recipient_count: int
+    created_at: str
+    expires_at: str
+
+
+class ClosedPoll(Published):
+    poll_id: str
+    result_version: int
+
+
+class Added(TypedDict):
+    event_id: str
+    added: int
+
+
+class PollResult(TypedDict):
+    poll_id: str
+    session_id: str | None
+    result_version: int
+    result: dict[str, Any]
+    personal: Any
+
+
+class Acknowledged(TypedDict):
+    acknowledged_seq: int
+    event_id: str | None
+
+
+class Unread(TypedDict):
+    unread_count: int
+
+
+class Page(TypedDict, Generic[_Item]):
+    items: list[_Item]
+    next_page: str | None
+
+
+class InboxItem(TypedDict):
+    id: str
+    seq: int
+    type: str
+    data: Any
+    created_at: str
+    read_at: str | None
+
+
+class Inbox(Page[InboxItem]):
+    unread_count: int
+    cursor: str
+
+
+class _Progress(TypedDict):
+    seq: int
+    state: State
+    delivered_at: str | None
+    acknowledged_at: str | None
+    read_at: str | None
+
+
+class InboxRow(_Progress):
+    event_id: str
+    type: str
+    created_at: str
+    expires_at: str
+
+
+class RecipientRow(_Progress):
+    recipient: str
+
+
+class SupportInbox(Page[InboxRow]):
+    head_seq: int
+    acknowledged_seq: int
+    nodes: list[str] | None
+
+
+class Moment(TypedDict):
+    at: str
+    what: str
+    node: str | None
+
+
+class Explanation(TypedDict):
+    diagnosis: str
+    summary: str
+    state: State | None
+    replayable: bool
+    timeline: list[Moment]
+
+
+class Attempt(TypedDict):
+    at: str
+    number: int
+    accepted: int
+    offline: int
+    error: str | None
+
+
+class EventSummary(Published):
+    type: str
+    poll_id: str | None
+    session_id: str | None
+    result_version: int | None
+    fanout: Fanout
+
+
+class EventReport(EventSummary):
+    counts: dict[State, int]
+    attempts: list[Attempt]
+
+
+class Node(TypedDict):
+    node: str
+    streams: int
+    recipients: int
+    seen_at: str
