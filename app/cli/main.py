@@ -2,7 +2,7 @@
 
 import click
 
-from app.cli import service
+from app.cli import close, listen, service
 from app.domain.errors import StartupError
 
 
@@ -24,3 +24,5 @@ main.add_command(service.migrate)
 main.add_command(service.serve)
 main.add_command(service.worker)
 main.add_command(service.token)
+main.add_command(close.close)
+main.add_command(listen.listen)

@@ -1,0 +1,98 @@
+"""`restante listen`."""
+
+import dataclasses
+import itertools
+import logging
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from app.cli.output import counted, say, say_json, to_json
+from app.cli.remote import TEXT, Remote, remote_options
+
+if TYPE_CHECKING:
+    from restante_client import Client, Event, Gap
+
+
+class Notices(logging.Handler):
+    """Shows the client's connection state on standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), err=True)
+
+
+@click.command()
+@click.option(
+    "--as", "recipient", type=TEXT, help="Sign a token for this recipient with RESTANTE_JWT_SECRET."
+)
+@click.option("--cursor", type=TEXT, help="Start after this.  [default: the acknowledged position]")
+@click.option("--no-ack", is_flag=True, help="Print without acknowledging.")
+@click.option("--count", type=click.IntRange(1), help="Exit after this many events.")
+@remote_options
+def listen(
+    remote: Remote,
+    as_json: bool,
+    recipient: str | None,
+    cursor: str | None,
+    no_ack: bool,
+    count: int | None,
+) -> None:
+    """Print one recipient's events: first what they missed, then each as it arrives.
+
+    Reconnects by itself, and acknowledges each event once it is printed.
+    """
+    from restante_client import Event
+
+    if bool(recipient) == bool(remote.token):
+        raise click.UsageError(
+            "Say whose inbox in one way: their token (--token or RESTANTE_TOKEN), "
+            "or --as RECIPIENT with RESTANTE_JWT_SECRET set."
+        )
+    log = logging.getLogger("restante_client")
+    log.setLevel(logging.INFO)
+    log.addHandler(Notices())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    printed = itertools.count(1)
+    with (
+        suppress(KeyboardInterrupt),
+        remote.connect(subject=recipient or "") as client,
+        client.listen(cursor=cursor, ack=not no_ack) as stream,
+    ):
+        for item in stream:
+            if as_json:
+                say_json(_record(item))
+            else:
+                say(_event_line(client, item) if isinstance(item, Event) else _gap_line(item))
+            if isinstance(item, Event) and next(printed) == count:
+                break
+
+
+def _record(item: "Event | Gap") -> dict[str, object]:
+    record = {"type": "inbox.gap", **dataclasses.asdict(item)}
+    if at := record.get("created_at"):
+        record["created_at"] = at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return record
+
+
+def _event_line(client: "Client", event: "Event") -> str:
+    from restante_client import RestanteError
+
+    content = to_json(event.data)
+    if event.type == "poll.closed":
+        # The event only points to the result. If that cannot be read now, show the pointer.
+        with suppress(RestanteError):
+            poll = client.result(event.data["poll_id"], version=event.data["result_version"])
+            content = f"{poll['poll_id']} v{poll['result_version']}  {to_json(poll['result'])}"
+            if poll["personal"] is not None:
+                content += f"  personal {to_json(poll['personal'])}"
+    line = f"#{event.seq}  {event.created_at:%Y-%m-%dT%H:%M:%SZ}  {event.type}  {content}"
+    return f"{line}  (replayed)" if event.replayed else line
+
+
+def _gap_line(gap: "Gap") -> str:
+    if gap.missed is None:
+        return f"gap: {gap.reason}; starting again from the oldest unexpired event"
+    return f"gap: {counted(gap.missed, 'event')} {gap.reason}"
