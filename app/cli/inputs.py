@@ -13,17 +13,17 @@ from app.cli.output import printable
 MAX_ID_LENGTH = 255
 LINE_END = re.compile(r"\r\n?|\n")
 HEADING = re.compile(
-    r"(?i)(recipient|participant|user|member|customer)?[ _-]?(id|name|e-?mail)?s?:?|sep=."
+    r"(?i)(recipient|participant|user|member|customer)?[ _-]?(id|name|e-?mail)?s?:?|sep=.?"
 )
+QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 # Each could be part of an id, but is far more often the work of a spreadsheet or an editor.
 DOUBTS = {
-    re.compile(r"[,;|]"): "looks like several columns",
-    re.compile(r"^['\"“‘=]|[\"”]$"): "looks quoted",
+    re.compile(r"[,;]"): "looks like several columns",
+    re.compile(r"^['\"`“‘=]|[\"”]$"): "has a stray quote",
     re.compile(r"^#"): "looks like a comment",
     re.compile(r"^[\[\]{}]"): "looks like JSON",
     re.compile(r"^\d+\.0+$|^\d(\.\d+)?E\+\d+$"): "looks like a number that a spreadsheet rewrote",
-    re.compile(r"\s"): "has a space in it, as a title or several ids would",
-    re.compile(r"[\u00ad\u200b\u200e\u200f\u2060\ufeff\ufffd]"): "has a hidden or lost character",
+    re.compile(r"[\u00a0\u00ad\u200b\u200e\u200f\u2060\ufeff\ufffd]"): "has a hidden character",
 }
 
 
@@ -38,7 +38,7 @@ def read_recipients(file: IO[bytes], exact: bool) -> list[str]:
     """One recipient a line. Unless `exact`, trim each line and refuse any that is in doubt."""
     recipients: list[str] = []
     for number, line in enumerate(LINE_END.split(_read_text(file)), 1):
-        recipient = line if exact else line.removeprefix("\ufeff").strip()
+        recipient = line if exact else _only_cell(line)
         if not recipient:
             continue
         cause = _fault(recipient)
@@ -48,6 +48,13 @@ def read_recipients(file: IO[bytes], exact: bool) -> list[str]:
             raise BadInput(f'{_name(file)}, line {number}: "{recipient[:60]}" {cause}.')
         recipients.append(recipient)
     return recipients
+
+
+def _only_cell(line: str) -> str:
+    """Undo what a spreadsheet adds to a single column: empty cells after it, and quotes."""
+    cell = line.removeprefix("\ufeff").strip().rstrip(",;").strip()
+    quoted = QUOTED_CELL.fullmatch(cell)
+    return quoted[1].replace('""', '"').strip() if quoted else cell
 
 
 def _fault(recipient: str) -> str | None:
@@ -65,6 +72,8 @@ def _fault(recipient: str) -> str | None:
 def _doubt(recipient: str, first: bool) -> str | None:
     if first and len(recipient) > 1 and HEADING.fullmatch(recipient):
         return "looks like a heading"
+    if first and " " in recipient:
+        return "looks like a title or several ids"
     if not unicodedata.is_normalized("NFC", recipient):
         return "is not in Unicode's usual form (NFC), so it differs from an id that looks the same"
     return next((doubt for pattern, doubt in DOUBTS.items() if pattern.search(recipient)), None)

@@ -2,7 +2,7 @@
 
 import click
 
-from app.cli import close, listen, service
+from app.cli import close, listen, service, support
 from app.domain.errors import StartupError
 
 
@@ -26,3 +26,7 @@ main.add_command(service.worker)
 main.add_command(service.token)
 main.add_command(close.close)
 main.add_command(listen.listen)
+main.add_command(support.inbox)
+main.add_command(support.explain)
+main.add_command(support.status)
+main.add_command(support.redrive)

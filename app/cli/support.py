@@ -1,0 +1,219 @@
+"""The support commands: `inbox`, `explain`, `status` and `redrive`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from app.cli.output import counted, say, say_json, say_table
+from app.cli.remote import NEEDS_ATTENTION, REFUSED, TEXT, Failure, Remote, remote_options
+
+if TYPE_CHECKING:
+    from restante_client import Client
+    from restante_client.types import EventSummary, Fanout, Page, State
+
+Item = TypeVar("Item")
+
+SUPPORT = "restante:support"
+STATES: tuple["State", ...] = ("pending", "delivered", "acknowledged", "expired")
+UNFINISHED: tuple["Fanout", ...] = ("exhausted", "retrying", "queued")
+LISTED_FANOUTS = 20
+
+poll_option = click.option(
+    "--poll", type=TEXT, help="In place of EVENT_ID: this poll's latest result."
+)
+
+
+@click.command()
+@click.argument("recipient", type=TEXT)
+@click.option("--state", type=click.Choice(STATES), help="Only rows in this state.")
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True)
+@click.option("--page", type=TEXT, help="Go on from an earlier listing.")
+@remote_options
+def inbox(
+    remote: Remote,
+    as_json: bool,
+    recipient: str,
+    state: "State | None",
+    limit: int,
+    page: str | None,
+) -> None:
+    """List RECIPIENT's inbox, newest first."""
+    with remote.connect(SUPPORT) as client:
+        found = client.inspect_inbox(recipient, state=state, limit=limit, page=page)
+    if as_json:
+        say_json(found)
+        return
+    nodes = found["nodes"]
+    where = f"connected to {', '.join(nodes)}" if nodes else "not connected"
+    if nodes is None:
+        where = "connections unknown"
+    say(f"{recipient}: head {found['head_seq']}, acknowledged {found['acknowledged_seq']}, {where}")
+    if not found["items"]:
+        say(f"No {state} rows." if state else "No rows.")
+        return
+    say_table(
+        ["seq", "state", "type", "created", "event"],
+        (
+            [row["seq"], row["state"], row["type"], row["created_at"], row["event_id"]]
+            for row in found["items"]
+        ),
+    )
+    if found["next_page"]:
+        say(f"For older rows, add --page={found['next_page']}")
+
+
+@click.command()
+@click.argument("recipient", type=TEXT)
+@click.argument("event_id", type=TEXT, required=False)
+@poll_option
+@remote_options
+def explain(
+    remote: Remote, as_json: bool, recipient: str, event_id: str | None, poll: str | None
+) -> None:
+    """Say what became of one event for RECIPIENT.
+
+    Exits with 0 if they acknowledged it, and with 4 if not.
+    """
+    if bool(event_id) == bool(poll):
+        raise click.UsageError("Give either EVENT_ID or --poll.")
+    with remote.connect(SUPPORT) as client:
+        found = client.explain(recipient, event_id=event_id, poll_id=poll)
+    if as_json:
+        say_json(found)
+    else:
+        say(f"{found['diagnosis']}: {found['summary']}")
+        if found["state"]:
+            say(f"State: {found['state']}. Replayable: {'yes' if found['replayable'] else 'no'}.")
+        if found["timeline"]:
+            say()
+            say_table(
+                ["at", "node", "what"],
+                ([moment["at"], moment["node"], moment["what"]] for moment in found["timeline"]),
+            )
+    if found["diagnosis"] != "acknowledged":
+        sys.exit(NEEDS_ATTENTION)
+
+
+@click.command()
+@click.argument("event_id", type=TEXT, required=False)
+@poll_option
+@remote_options
+def status(remote: Remote, as_json: bool, event_id: str | None, poll: str | None) -> None:
+    """Show live nodes and unfinished fan-outs, or how far one event has come.
+
+    Exits with 4 if a fan-out is exhausted or no node is live.
+    """
+    if event_id and poll:
+        raise click.UsageError("Give EVENT_ID or --poll, not both.")
+    with remote.connect(SUPPORT) as client:
+        event_id = _latest_event(client, poll) if poll else event_id
+        well = _show_event(client, event_id, as_json) if event_id else _show_fleet(client, as_json)
+    if not well:
+        sys.exit(NEEDS_ATTENTION)
+
+
+@click.command()
+@click.argument("event_ids", metavar="[EVENT_ID]...", type=TEXT, nargs=-1)
+@poll_option
+@click.option("--exhausted", is_flag=True, help="Every event whose retries ran out.")
+@remote_options
+def redrive(
+    remote: Remote, as_json: bool, event_ids: tuple[str, ...], poll: str | None, exhausted: bool
+) -> None:
+    """Fan events out again to the recipients for whom they are pending. Safe to repeat."""
+    if bool(event_ids) + bool(poll) + exhausted != 1:
+        raise click.UsageError("Give one of EVENT_ID, --poll and --exhausted.")
+    with remote.connect(SUPPORT, "restante:operate") as client:
+        if poll:
+            event_ids = (_latest_event(client, poll),)
+        elif exhausted:
+            events = _every(partial(client.events, fanout="exhausted"))
+            event_ids = tuple(event["event_id"] for event in events)
+        for event_id in event_ids:
+            client.redrive(event_id)
+            if not as_json:
+                say(f"Queued {event_id} again.")
+    if as_json:
+        say_json({"event_ids": event_ids})
+    elif not event_ids:
+        say("No fan-out is exhausted.")
+
+
+def _show_event(client: "Client", event_id: str, as_json: bool) -> bool:
+    event = client.event(event_id)
+    if as_json:
+        say_json(event)
+        return event["fanout"] != "exhausted"
+    say(f"Event {event['event_id']}: {_subject(event)}")
+    say(f"Created {event['created_at']}, expires {event['expires_at']}")
+    say(f"{counted(event['recipient_count'], 'recipient')}, fan-out {event['fanout']}")
+    say()
+    say_table(STATES, [[f"{event['counts'][state]:,}" for state in STATES]])
+    if event["attempts"]:
+        say()
+        say_table(
+            ["attempt", "at", "accepted", "offline", "error"],
+            (
+                [each["number"], each["at"], each["accepted"], each["offline"], each["error"]]
+                for each in event["attempts"]
+            ),
+        )
+    return event["fanout"] != "exhausted"
+
+
+def _show_fleet(client: "Client", as_json: bool) -> bool:
+    nodes = list(_every(client.nodes))
+    fanouts = {fanout: client.events(fanout=fanout, limit=LISTED_FANOUTS) for fanout in UNFINISHED}
+    well = bool(nodes) and not fanouts["exhausted"]["items"]
+    if as_json:
+        say_json({"nodes": nodes, "fanouts": fanouts})
+        return well
+    if nodes:
+        say_table(
+            ["node", "streams", "recipients", "seen"],
+            (
+                [each["node"], each["streams"], each["recipients"], each["seen_at"]]
+                for each in nodes
+            ),
+        )
+    else:
+        say("No node is live.")
+    say()
+    counts = (
+        f"{len(page['items'])}{'+' if page['next_page'] else ''} {fanout}"
+        for fanout, page in fanouts.items()
+    )
+    say(f"Fan-outs: {', '.join(counts)}")
+    if rows := [
+        [fanout, event["created_at"], event["event_id"], _subject(event)]
+        for fanout, page in fanouts.items()
+        for event in page["items"]
+    ]:
+        say_table(["fan-out", "created", "event", "what"], rows)
+    if fanouts["exhausted"]["items"]:
+        say("Once the cause is fixed, run: restante redrive --exhausted")
+    return well
+
+
+def _subject(event: "EventSummary") -> str:
+    if event["poll_id"] is None:
+        return event["type"]
+    return f"{event['type']} {event['poll_id']} v{event['result_version']}"
+
+
+def _latest_event(client: "Client", poll: str) -> str:
+    events = client.events(poll_id=poll, limit=1)["items"]
+    if not events:
+        raise Failure(f'The poll "{poll}" was never closed, or is past retention.', REFUSED)
+    return events[0]["event_id"]
+
+
+def _every(fetch: Callable[..., "Page[Item]"]) -> Iterator[Item]:
+    page = fetch()
+    yield from page["items"]
+    while page["next_page"]:
+        page = fetch(page=page["next_page"])
+        yield from page["items"]
