@@ -1,0 +1,116 @@
+"""The private servers and the instruments that other tests rely on."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import psycopg
+import pytest
+import redis
+
+from app.domain.errors import StartupError
+from app.local import programs
+from app.local.process import Process, wait_gone
+from app.local.stores import Postgres, Valkey
+from tests.harness import Proxy
+from tests.harness.deployment import execute
+
+
+def test_postgres_keeps_its_data_and_port_through_a_crash(scratch):
+    with Postgres(scratch / "crashing") as postgres:
+        url = postgres.url
+        execute(url, "CREATE TABLE kept AS SELECT 7 AS number")
+        assert execute(url, "SHOW fsync") == [{"fsync": "on"}]
+        with pytest.raises(psycopg.OperationalError, match="password"):
+            execute(url.replace(postgres.password, "guess"), "SELECT 1")
+        postgres.kill()
+        postgres.start()
+        assert "not properly shut down" in postgres.output()
+        assert execute(url, "SELECT * FROM kept") == [{"number": 7}]
+
+
+def test_a_paused_valkey_is_silent_until_resumed(tmp_path):
+    with Valkey(tmp_path) as valkey, redis.from_url(valkey.url, socket_timeout=0.3) as client:
+        valkey.pause()
+        with pytest.raises(redis.TimeoutError):
+            client.ping()
+        valkey.resume()
+        assert redis.from_url(valkey.url).ping()
+
+
+def test_children_end_when_their_parent_is_killed_even_if_paused(scratch):
+    script = """
+import sys, pathlib
+from app.local.stores import Postgres, Valkey
+folder = pathlib.Path(sys.argv[1])
+postgres = Postgres(folder / "postgres", config={"fsync": "off"}).start()
+valkey = Valkey(folder / "valkey").start()
+postgres.pause()
+print(flush=True)
+input()
+"""
+    command = [sys.executable, "-c", script, scratch / "orphans"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        children = psutil.Process(parent.pid).children(recursive=True)
+        assert {"postgres", "valkey-server"} <= {child.name() for child in children}
+        parent.send_signal(signal.SIGKILL)
+    assert wait_gone(children)
+
+
+def test_a_process_that_cannot_start_is_reported_with_its_last_words(tmp_path):
+    process = Process(["sh", "-c", "echo no such thing; exit 3"], tmp_path / "log", port=1)
+    process.ready = lambda: False
+    with pytest.raises(StartupError, match="sh did not start: no such thing"):
+        process.start()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root changes user")
+def test_a_folder_that_postgres_cannot_reach_is_refused_by_name(tmp_path):
+    with pytest.raises(StartupError, match=f"cannot reach {tmp_path}"):
+        Postgres(tmp_path).start()
+
+
+def test_racing_installs_replace_an_interrupted_one_exactly_once(tmp_path):
+    leftover = tmp_path / "programs/valkey-server-9/bin/half-written"
+    leftover.parent.mkdir(parents=True)
+    leftover.touch()
+    (tmp_path / "programs/cache").symlink_to(programs.home() / "programs/cache")
+    command = [sys.executable, "-c", "from app.local.programs import *; install(VALKEY)"]
+    env = {**os.environ, "RESTANTE_HOME": str(tmp_path)}
+    racers = [subprocess.Popen(command, env=env, stderr=subprocess.PIPE) for _ in range(3)]
+    said = b"".join(racer.communicate()[1] for racer in racers)
+    assert [racer.returncode for racer in racers] == [0, 0, 0], said
+    assert said.count(b"Installing") == 1
+    assert not leftover.exists()
+    assert b"v=9." in subprocess.check_output([leftover.with_name("valkey-server"), "--version"])
+
+
+def test_the_proxy_cuts_swallows_and_restores(valkey):
+    with Proxy(valkey.url) as proxy:
+
+        def connect():
+            connection = redis.from_url(proxy.url).connection_pool.get_connection()
+            connection.send_command("PING")
+            assert connection.read_response()
+            return connection
+
+        cut = connect()
+        proxy.cut()
+        with pytest.raises(redis.ConnectionError):
+            cut.read_response()
+
+        swallowed = connect()
+        proxy.swallow()
+        swallowed.send_command("PING")
+        assert not swallowed.can_read(timeout=0.2)
+
+        proxy.restore()
+        trapped = connect()
+        proxy.cut_at(b"through-the-trap", deliver=True)
+        trapped.send_command("SET", "through-the-trap", "yes")
+        with pytest.raises(redis.ConnectionError):
+            trapped.read_response()
+        assert redis.from_url(valkey.url).getdel("through-the-trap") == b"yes"
