@@ -1,0 +1,19 @@
+export class RestanteError extends Error {
+  override readonly name = "RestanteError";
+  /** The `code` of the service's problem document, or one of the client's own. */
+  readonly code: string;
+  /** The HTTP status, if the service answered. */
+  readonly status: number | undefined;
+
+  constructor(code: string, message: string, details: { status?: number; cause?: unknown } = {}) {
+    super(message, details);
+    this.code = code;
+    this.status = details.status;
+  }
+}
+
+export function failure(code: string, what: string, cause: unknown): RestanteError {
+  return new RestanteError(code, `${what}: ${cause instanceof Error ? cause.message : cause}`, {
+    cause,
+  });
+}

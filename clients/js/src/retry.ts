@@ -1,0 +1,60 @@
+const FIRST_BACKOFF_MS = 500;
+const MAX_BACKOFF_MS = 30_000;
+
+/** Doubles with each failure. The jitter keeps a crowd of clients from returning together. */
+export function backoff(failures: number): number {
+  const ceiling = Math.min(FIRST_BACKOFF_MS * 2 ** failures, MAX_BACKOFF_MS);
+  return (ceiling * (1 + Math.random())) / 2;
+}
+
+/** Waits, but no longer than until the signal aborts or the network comes back. */
+export function pause(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(end, signal.aborted ? 0 : ms);
+    signal.addEventListener("abort", end);
+    addEventListener("online", end);
+    function end() {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", end);
+      removeEventListener("online", end);
+      resolve();
+    }
+  });
+}
+
+/** Tries `work` until it succeeds (true) or the signal aborts (false), and always at least once. */
+export async function persist(
+  work: () => unknown,
+  signal: AbortSignal,
+  report: (error: unknown) => void,
+): Promise<boolean> {
+  for (let failures = 0; ; failures++) {
+    try {
+      await work();
+      return true;
+    } catch (error) {
+      if (!signal.aborted) report(error);
+    }
+    await pause(backoff(failures), signal);
+    if (signal.aborted) return false;
+  }
+}
+
+/** Runs `work` one call at a time. All the calls made during a run cause one more run. */
+export function coalesce(work: () => Promise<unknown>): () => void {
+  let running = false;
+  let wanted = false;
+  return async () => {
+    wanted = true;
+    if (running) return;
+    running = true;
+    try {
+      while (wanted) {
+        wanted = false;
+        await work();
+      }
+    } finally {
+      running = false;
+    }
+  };
+}

@@ -1,0 +1,165 @@
+import { userChanged } from "./api.js";
+import { RestanteError } from "./errors.js";
+import { type Frame, readFrames } from "./frames.js";
+import { backoff, pause } from "./retry.js";
+import type { Context } from "./tab.js";
+
+const IDLE_TIMEOUT_MS = 40_000;
+const TICK_MS = 1000;
+/** A tick this late, with nothing heard meanwhile, means that the machine slept. */
+const SLEEP_MS = 5000;
+/** Tabs that run another version of these messages must not meet. */
+const PROTOCOL = "1";
+
+type Message = { frame: Frame } | { failures: number };
+
+/**
+ * One stream for all the tabs of an inbox. The tab that holds the Web Lock leads: it reads the
+ * stream and broadcasts each frame. Without Web Locks (plain HTTP) each tab leads only itself.
+ */
+export class SharedStream {
+  leading = false;
+  readonly #context: Context;
+  readonly #cursor: () => string | undefined;
+  readonly #onFrame: (frame: Frame, own: boolean) => void;
+  readonly #name: string;
+  readonly #channel: BroadcastChannel | undefined;
+  /** One wait for the lock, the connection that follows it, and the pause after that. */
+  #turn = new AbortController();
+  /** A new tab leads at once, which has its stored cursor checked and replays what it missed. */
+  #steal = true;
+  #failures = 0;
+  #heardAt = Date.now();
+
+  constructor(
+    context: Context,
+    cursor: () => string | undefined,
+    onFrame: (frame: Frame, own: boolean) => void,
+  ) {
+    this.#context = context;
+    this.#cursor = cursor;
+    this.#onFrame = onFrame;
+    this.#name = `${context.inbox}:${PROTOCOL}`;
+    if (navigator.locks) {
+      this.#channel = new BroadcastChannel(this.#name);
+      this.#channel.onmessage = ({ data }) => this.#hear(data, false);
+    }
+    const watchdog = this.#watch();
+    context.signal.addEventListener("abort", () => {
+      clearInterval(watchdog);
+      this.#channel?.close();
+      this.#turn.abort();
+    });
+    this.#run();
+  }
+
+  /** Reopens the stream from this tab's cursor, whichever tab has it now. */
+  takeOver(): void {
+    this.#steal = true;
+    this.#heardAt = Date.now();
+    this.#turn.abort();
+  }
+
+  async #run(): Promise<void> {
+    while (!this.#context.signal.aborted) {
+      const turn = new AbortController();
+      const lock = this.#steal ? { steal: true } : { signal: turn.signal };
+      const lead = () => this.#lead(turn.signal);
+      this.#turn = turn;
+      this.#steal = false;
+      try {
+        await (navigator.locks?.request(this.#name, lock, lead) ?? lead());
+      } catch (error) {
+        // An AbortError is a stolen lock. Any other is a page that may not use locks at all.
+        if ((error as Error).name !== "AbortError") await lead();
+      }
+      turn.abort();
+      this.leading = false;
+    }
+  }
+
+  async #lead(signal: AbortSignal): Promise<void> {
+    if (signal.aborted) return;
+    const { api, inbox, report } = this.#context;
+    this.leading = true;
+    this.#heardAt = Date.now();
+    let retryMs = 0;
+    try {
+      const query = new URLSearchParams({ last_event_id: this.#cursor() ?? "" });
+      await readFrames(await api.request(`v1/stream?${query}`, { inbox, signal }), {
+        onBytes: () => {
+          this.#heardAt = Date.now();
+        },
+        onRetry: (ms) => {
+          retryMs = ms;
+        },
+        onFrame: (frame) => {
+          signal.throwIfAborted();
+          if (frame.name === "inbox.ready" && api.inboxName(frame.data) !== inbox) {
+            throw userChanged();
+          }
+          if (frame.name !== "inbox.close") return this.#tell({ frame });
+          const { reason } = frame.data;
+          if (reason === "token_expired") {
+            api.forgetLogin();
+            retryMs = 0;
+          } else if (reason !== "draining") {
+            throw new RestanteError(reason, `The service closed the stream: ${reason}`);
+          }
+        },
+      });
+    } catch (error) {
+      if (!signal.aborted) report(error);
+    }
+    // A cookie can come to name another user without this page knowing.
+    if (api.usesCookie) api.forgetLogin();
+    if (signal.aborted) return;
+    const delay = Math.max(retryMs, backoff(this.#failures));
+    this.#tell({ failures: this.#failures + 1 });
+    // The lock is held through the pause, or the next tab would try at once.
+    await pause(delay, signal);
+  }
+
+  #tell(message: Message): void {
+    this.#channel?.postMessage(message);
+    this.#hear(message, true);
+  }
+
+  #hear(message: Message, own: boolean): void {
+    this.#heardAt = Date.now();
+    this.#failures = "frame" in message ? 0 : message.failures;
+    this.#context.setState("frame" in message ? "open" : "reconnecting");
+    if ("frame" in message) this.#onFrame(message.frame, own);
+  }
+
+  /** Notices a dead connection, a leading tab that is frozen, a sleep and a change of network. */
+  #watch(): number {
+    const { options, signal, setState } = this.#context;
+    const idleMs = options.idleTimeoutMs ?? IDLE_TIMEOUT_MS;
+    // Followers wait longer, so that the leader acts first and they do not all act together.
+    const followerIdleMs = idleMs * (1.25 + Math.random() / 4) + TICK_MS;
+    const reopen = () => {
+      this.#heardAt = Date.now();
+      if (!this.leading) return;
+      this.#tell({ failures: 0 });
+      this.takeOver();
+    };
+    addEventListener("online", reopen, { signal });
+    addEventListener("offline", reopen, { signal });
+
+    let tickedAt = Date.now();
+    return setInterval(() => {
+      // The wall clock, because timers and performance.now() may stand still during sleep.
+      const now = Date.now();
+      const silence = now - this.#heardAt;
+      const slept = now - tickedAt > SLEEP_MS && this.#heardAt <= tickedAt;
+      tickedAt = now;
+      if (slept || (this.leading && silence > idleMs)) {
+        reopen();
+      } else if (silence > followerIdleMs) {
+        setState("reconnecting");
+        this.takeOver();
+      }
+    }, TICK_MS);
+  }
+}
