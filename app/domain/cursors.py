@@ -1,0 +1,56 @@
+"""A cursor is `owner.seq.event`: whose inbox, how far into it, and which event stood there.
+
+Clients store cursors, so every later release must read this format.
+"""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from app.domain.ids import is_event_id
+
+
+class Inbox(NamedTuple):
+    tenant: str
+    recipient: str
+
+
+class Position(NamedTuple):
+    seq: int
+    # None at seq 0, and where the row was already purged or erased.
+    event_id: str | None
+
+
+class Cursor(NamedTuple):
+    """What a client presented, not yet checked against its inbox."""
+
+    seq: int | None
+    event_id: str | None
+
+
+ACKNOWLEDGED = Cursor(None, None)
+UNKNOWN = Cursor(-1, None)
+NEVER_VALID = "unknown"
+
+_FORMAT = re.compile(r"([0-9a-f]{12})\.(0|[1-9][0-9]{0,17})(?:\.(.+))?")
+
+
+def owner_of(inbox: Inbox) -> str:
+    return hashlib.blake2b("\n".join(inbox).encode(), digest_size=6).hexdigest()
+
+
+def format_cursor(owner: str, position: Position) -> str:
+    seq, event_id = position
+    return f"{owner}.{seq}.{event_id}" if event_id else f"{owner}.{seq}"
+
+
+def parse_cursor(owner: str, text: str) -> Cursor:
+    if is_event_id(text):
+        return Cursor(None, text.lower())
+    parts = _FORMAT.fullmatch(text)
+    if not parts or parts[1] != owner:
+        return UNKNOWN
+    seq, event_id = int(parts[2]), parts[3]
+    if event_id and not (seq and is_event_id(event_id)):
+        return UNKNOWN
+    return Cursor(seq, event_id)

@@ -1,0 +1,48 @@
+"""An event as recipients see it."""
+
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from app.domain.ids import timestamp
+
+POLL_CLOSED = "poll.closed"
+
+
+class Event(msgspec.Struct, frozen=True):
+    id: str
+    tenant: str
+    type: str
+    # Seconds since the epoch, by the database's clock.
+    created_at: float
+    expires_at: float
+    session_id: str | None
+    poll_id: str | None
+    result_version: int | None
+    # JSON text. None for a poll, whose result is fetched rather than pushed.
+    data: str | None
+
+    def envelope(self, seq: int, replayed: bool, path_prefix: str) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "seq": seq,
+            "type": self.type,
+            "created_at": timestamp(datetime.fromtimestamp(self.created_at, UTC)),
+            "replayed": replayed,
+            "data": self._summary(path_prefix) if self.data is None else msgspec.Raw(self.data),
+        }
+
+    def _summary(self, path_prefix: str) -> dict[str, Any]:
+        poll = quote(self.poll_id or "", safe="")
+        return {
+            "poll_id": self.poll_id,
+            "session_id": self.session_id,
+            "result_version": self.result_version,
+            "url": f"{path_prefix}/v1/polls/{poll}/result?version={self.result_version}",
+        }
+
+
+def is_reserved(event_type: str) -> bool:
+    return event_type == POLL_CLOSED or event_type.startswith("inbox.")

@@ -1,0 +1,38 @@
+"""What an id is, and how a time is written."""
+
+import re
+from datetime import UTC, datetime
+
+from app.domain.errors import invalid
+
+MAX_ID_LENGTH = 255
+DEFAULT_TENANT = "default"
+MAX_BIGINT = 2**63 - 1
+
+_FORBIDDEN = r"\x00-\x1f\x7f-\x9f\ud800-\udfff"
+is_id = re.compile(f"[^{_FORBIDDEN}]{{1,{MAX_ID_LENGTH}}}").fullmatch
+is_event_id = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}").fullmatch
+
+
+def checked_id(value: object, field: str) -> str:
+    """The id that a JSON string or integer stands for."""
+    text = str(value) if type(value) is int else value
+    if not isinstance(text, str):
+        cause = "must be text or an integer"
+    elif is_id(text):
+        return text
+    elif found := re.search(f"[{_FORBIDDEN}]", text):
+        cause = f"must not hold a control character or lone surrogate (U+{ord(found[0]):04X})"
+    else:
+        cause = f"must be 1 to {MAX_ID_LENGTH} characters long, not {len(text)}"
+    raise invalid(field, cause, "invalid_id")
+
+
+def checked_event_id(value: object, field: str) -> str:
+    if isinstance(value, str) and is_event_id(value):
+        return value.lower()
+    raise invalid(field, "must be an event id, which is a UUID", "invalid_id")
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,47 @@
+"""Turns a page of an inbox into the steps that move a stream forward without a silent hole."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from app.domain.cursors import Position
+
+
+class Page(NamedTuple):
+    """One snapshot of an inbox, from a cursor on."""
+
+    # None when the cursor is unknown.
+    start: Position | None
+    head: Position
+    # (seq, event id, unexpired), from the row just before the first unexpired one past `start`.
+    rows: list[tuple[int, str, bool]]
+    # Whether no unexpired row follows these.
+    last: bool
+
+
+class Gap(NamedTuple):
+    reason: Literal["expired", "unknown_cursor"]
+    missed: int
+    position: Position
+
+
+def steps(page: Page) -> Iterator[Position | Gap]:
+    """Each event to write, with one gap in place of every run that cannot be."""
+    reached = page.start.seq if page.start else None
+    before = Position(0, None)
+    for seq, event_id, unexpired in page.rows:
+        here = Position(seq, event_id)
+        if unexpired and (reached is None or seq > reached):
+            if reached != seq - 1:
+                yield _gap(reached, before if before.seq == seq - 1 else Position(seq - 1, None))
+            yield here
+            reached = seq
+        before = here
+    # A run at the end of any other page may go on, so the next page reports it whole.
+    if page.last and reached != page.head.seq:
+        yield _gap(reached, page.head)
+
+
+def _gap(reached: int | None, end: Position) -> Gap:
+    if reached is None:
+        return Gap("unknown_cursor", 0, end)
+    return Gap("expired", end.seq - reached, end)

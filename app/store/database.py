@@ -1,0 +1,176 @@
+"""Runs one statement at a time, each in one round trip, with a deadline and no session state."""
+
+import asyncio
+import contextlib
+import math
+import select
+import socket
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.rows import namedtuple_row
+from sqlalchemy import event, exc
+from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
+
+from app.domain.clock import Clock
+from app.domain.errors import StartupError, Unavailable
+from app.settings import Settings
+
+Row = Any
+
+# How long past its own time-out the server gets to say so, before it counts as gone.
+SILENCE_MARGIN = 0.5
+
+# For a statement that must probe by key whatever the table statistics say.
+BY_INDEX = (
+    "set local enable_seqscan = off; set local enable_bitmapscan = off;"
+    " set local enable_hashjoin = off; set local enable_mergejoin = off;"
+)
+
+
+def lines(values: Iterable[object]) -> str:
+    """An array parameter, for `string_to_array(…, chr(10), '')`.
+
+    Ids hold no control character, and a join is many times quicker than adapting a list.
+    """
+    return "\n".join(["" if value is None else str(value) for value in values])
+
+
+def describe(error: BaseException) -> str:
+    cause = getattr(error, "orig", None) or error
+    return str(cause).partition("\n")[0].strip() or "no answer in time"
+
+
+class Database:
+    def __init__(self, settings: Settings, *, pool_size: int | None = None) -> None:
+        settings.require("database_url")
+        pool_size = pool_size or settings.database_pool_size
+        self.timeout = settings.database_timeout
+        self.clock = Clock()
+        try:
+            self._engine = create_async_engine(
+                settings.database_url,
+                isolation_level="AUTOCOMMIT",
+                pool_size=pool_size,
+                max_overflow=0,
+                pool_use_lifo=True,
+                pool_reset_on_return=None,
+                use_native_hstore=False,
+                connect_args={
+                    "connect_timeout": math.ceil(self.timeout),
+                    "client_encoding": "utf8",
+                    "fallback_application_name": "restante",
+                    # PgBouncer in transaction mode may have no prepared statements.
+                    "prepare_threshold": None,
+                },
+            )
+        except (exc.ArgumentError, ValueError):
+            raise StartupError(
+                "RESTANTE_DATABASE_URL cannot be read; check its port, and percent-encode"
+                " special characters in its password"
+            ) from None
+        self._turns = asyncio.Semaphore(pool_size)
+        self._busy: set[psycopg.AsyncConnection[Any]] = set()
+        self._failed_at = 0.0
+        event.listen(self._engine.sync_engine, "checkout", self._refuse_stale)
+
+    async def fetch(
+        self, statement: str, parameters: Mapping[str, object], *, timeout: float | None = None
+    ) -> list[Row]:
+        """Commit `statement` (several may be joined by `;`) and return the last one's rows."""
+        timeout = timeout or self.timeout
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                return await self._run(statement, parameters, deadline)
+            except errors.DeadlockDetected:
+                continue  # Only a caller's own transaction can lock out of our order.
+            except (
+                TimeoutError,
+                psycopg.OperationalError,
+                psycopg.InterfaceError,
+                errors.ReadOnlySqlTransaction,
+                exc.DBAPIError,
+                exc.InvalidRequestError,
+            ) as error:
+                raise Unavailable(f"Postgres: {describe(error)}") from error
+
+    async def fetch_one(
+        self, statement: str, parameters: Mapping[str, object], *, timeout: float | None = None
+    ) -> Row:
+        """The first row, or None."""
+        rows = await self.fetch(statement, parameters, timeout=timeout)
+        return rows[0] if rows else None
+
+    async def read_clock(self) -> None:
+        asked_at = time.monotonic()
+        row = await self.fetch_one("select date_part('epoch', clock_timestamp()) as now", {})
+        self.clock.observe(row.now, asked_at)
+
+    async def close(self) -> None:
+        self.interrupt()
+        await self._engine.dispose()
+
+    def interrupt(self) -> None:
+        """Fail every statement under way. Cancelling one would wait on a silent server."""
+        for connection in self._busy:
+            _sever(connection)
+
+    async def _run(
+        self, statement: str, parameters: Mapping[str, object], deadline: float
+    ) -> list[Row]:
+        async with contextlib.AsyncExitStack() as stack:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                await stack.enter_async_context(self._turns)
+                pooled = await stack.enter_async_context(self._engine.connect())
+            connection = pooled.sync_connection.connection.driver_connection  # type: ignore[union-attr]
+            assert connection is not None
+            left = max(deadline - time.monotonic(), 0.05)
+            watchdog = asyncio.get_running_loop().call_later(
+                left + SILENCE_MARGIN, _sever, connection
+            )
+            self._busy.add(connection)
+            try:
+                # Bound on the client, so that the settings share the statement's transaction.
+                cursor = psycopg.AsyncClientCursor(connection, row_factory=namedtuple_row)
+                await cursor.execute(
+                    "set transaction isolation level read committed; set local jit = off;"
+                    f" set local statement_timeout = {math.ceil(left * 1000)}; {statement}",
+                    parameters,
+                )
+                await cursor.set_result(-1)
+                return await cursor.fetchall() if cursor.description else []
+            except BaseException as error:
+                # After a failover the old primary may still answer, read-only.
+                if not _is_idle(connection) or isinstance(error, errors.ReadOnlySqlTransaction):
+                    self._failed_at = time.monotonic()
+                    await pooled.invalidate()
+                raise
+            finally:
+                watchdog.cancel()
+                self._busy.discard(connection)
+
+    def _refuse_stale(self, _: object, entry: ConnectionPoolEntry, __: object) -> None:
+        """Has the pool replace a connection that is closed, or as old as one that failed."""
+        opened_at = entry.info.setdefault("opened_at", time.monotonic())
+        # An idle connection has nothing to read, unless it is the server's goodbye.
+        poller = select.poll()
+        poller.register(entry.driver_connection.fileno(), select.POLLIN)  # type: ignore[union-attr]
+        if opened_at < self._failed_at or poller.poll(0):
+            raise exc.DisconnectionError
+
+
+def _is_idle(connection: psycopg.AsyncConnection[Any]) -> bool:
+    return connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
+
+
+def _sever(connection: psycopg.AsyncConnection[Any]) -> None:
+    with (
+        contextlib.suppress(OSError, psycopg.OperationalError),
+        socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as duplicate,
+    ):
+        duplicate.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,1 @@
+-- The public functions, for publishing inside a caller's own transaction.
