@@ -1,0 +1,34 @@
+"""Tells one idle worker that a job is waiting. Workers also poll, so losing one costs only time."""
+
+import asyncio
+import contextlib
+
+from app.domain.errors import Unavailable
+from app.live.redis import Redis
+
+LISTEN_SECONDS = 1
+
+
+class Waker:
+    """Sends wake-ups in the background, so that Redis can never delay or fail a publish."""
+
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+        self._wanted = asyncio.Event()
+
+    def wake(self) -> None:
+        self._wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            self._wanted.clear()
+            with contextlib.suppress(Unavailable):
+                async with self._redis.deadline():
+                    # A set of one member: it never grows while the workers are down.
+                    await self._redis.client.zadd(self._redis.name("wake"), {"fanout": 0})
+
+
+async def wait_for_wakeup(redis: Redis) -> bool:
+    async with redis.deadline(wait=LISTEN_SECONDS):
+        return bool(await redis.client.bzpopmin(redis.name("wake"), LISTEN_SECONDS))

@@ -1,0 +1,40 @@
+"""Structured logs on standard error, for our code and our libraries alike."""
+
+import logging
+import sys
+from typing import Any
+
+import structlog
+from structlog.processors import EventRenamer, JSONRenderer, TimeStamper, format_exc_info
+
+from app.settings import Settings, unknown_variables
+
+log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+
+def configure_logs(settings: Settings) -> None:
+    enrich: list[Any] = [structlog.stdlib.add_log_level, TimeStamper(fmt="iso", key="at")]
+    # A plain traceback: one with local variables could show a token.
+    render: list[Any] = [format_exc_info, EventRenamer("message"), JSONRenderer()]
+    if settings.log_format == "text":
+        render[1:] = [
+            structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, timestamp_key="at")
+        ]
+    structlog.configure(
+        processors=enrich + render,
+        wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    formatter = structlog.stdlib.ProcessorFormatter
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        formatter(
+            foreign_pre_chain=[*enrich, structlog.stdlib.add_logger_name],
+            processors=[formatter.remove_processors_meta, *render],
+        )
+    )
+    # Below this level libraries log addresses, query strings included.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    if unknown := unknown_variables():
+        log.warning("these variables are not settings and have no effect", variables=unknown)

@@ -1,0 +1,40 @@
+"""The actors. Each runs on a Dramatiq thread and does its I/O on the process's event loop."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import dramatiq
+
+from app import metrics
+from app.domain.errors import Unavailable
+from app.live.redis import Redis
+from app.settings import Settings
+from app.store.database import Database
+from app.store.jobs import Job, Queue
+from app.store.receipts import record_receipts
+from worker.fanout import Fanout
+
+
+def declare_actors(
+    broker: dramatiq.Broker, settings: Settings, database: Database, redis: Redis
+) -> None:
+    loop = asyncio.get_running_loop()
+
+    def declare(
+        name: Queue, work: Callable[[Job], Coroutine[Any, Any, None]], **options: Any
+    ) -> None:
+        def run(job: Job) -> None:
+            asyncio.run_coroutine_threadsafe(work(job), loop).result()
+
+        dramatiq.actor(actor_name=name, queue_name=name, broker=broker, **options)(run)
+
+    async def mark_delivered(job: Job) -> None:
+        for row in await record_receipts(database, job.id):
+            metrics.DELIVERIES.inc(row.deliveries)
+
+    def retry_receipts(retries: int, error: BaseException) -> bool:
+        return isinstance(error, Unavailable) or retries + 1 < settings.job_max_attempts
+
+    declare("fanout", Fanout(settings, database, redis))
+    declare("receipts", mark_delivered, retry_when=retry_receipts)

@@ -1,0 +1,74 @@
+"""One worker process, from start-up to an orderly end."""
+
+import asyncio
+import gc
+import logging
+import signal
+
+import dramatiq
+
+from app.domain.errors import Unavailable
+from app.live.redis import Redis
+from app.live.wakeups import wait_for_wakeup
+from app.logs import log
+from app.loops import Loops, exit_after, repeat
+from app.metrics import serve_metrics
+from app.settings import Settings
+from app.store.database import Database
+from app.store.schema import require_current
+from worker.actors import declare_actors
+from worker.broker import OutboxBroker
+from worker.outbox import Outbox
+
+RECEIPT_JOBS = 2
+THREAD_CHECK_SECONDS = 1
+
+
+async def work(settings: Settings, metrics_port: int | None) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    database, redis = Database(settings), Redis(settings)
+    await require_current(database)
+    if metrics_port:
+        serve_metrics(settings.metrics_host or "127.0.0.1", metrics_port)
+
+    fanouts = Outbox(settings, database, "fanout", settings.worker_concurrency)
+    outboxes = [fanouts, Outbox(settings, database, "receipts", RECEIPT_JOBS)]
+    broker = OutboxBroker(settings, outboxes)
+    declare_actors(broker, settings, database, redis)
+    # A thread for every job that can be held, so that receipts never delay a fan-out.
+    threads = dramatiq.Worker(broker, worker_threads=sum(box.capacity for box in outboxes))
+    logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_is_unexpected)
+    threads.start()
+
+    async def pass_on_wakeup() -> None:
+        if await wait_for_wakeup(redis):
+            fanouts.wake()
+
+    loops = Loops()
+    loops.start(repeat("wake-ups", pass_on_wakeup, settings.fault_pause), _watch(threads))
+    for outbox in outboxes:
+        loops.start(outbox.run_claims(), outbox.run_renewals(), outbox.run_settlements())
+    gc.freeze()
+    log.info("working", concurrency=settings.worker_concurrency)
+
+    await stopping.wait()
+    log.info("draining")
+    # A job that is still held then goes to another worker when its lease lapses.
+    exit_after(settings.shutdown_grace)
+    await asyncio.gather(*(outbox.drain() for outbox in outboxes))
+    database.interrupt()
+    await loops.stop()
+    await asyncio.gather(database.close(), redis.close())
+
+
+async def _watch(threads: dramatiq.Worker) -> None:
+    while all(thread.is_alive() for thread in (*threads.workers, *threads.consumers.values())):
+        await asyncio.sleep(THREAD_CHECK_SECONDS)
+    raise RuntimeError("a Dramatiq thread has died")
+
+
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """A passing fault is logged in one line when its job is settled; it needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Unavailable))
