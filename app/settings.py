@@ -41,7 +41,7 @@ class Settings(BaseSettings):
     jwt_old_secrets: CommaList = Field((), repr=False)
     jwks_url: str = ""
     jwks_refresh_interval: Seconds = 300
-    jwks_retry_interval: Seconds = 5
+    jwks_retry_interval: Seconds = 1
     jwt_audience: str = ""
     jwt_issuer: str = ""
     recipient_claim: str = "sub"

@@ -1,0 +1,81 @@
+"""Who a request is from, and whether they may do what it asks."""
+
+from starlette.requests import Request
+
+from app.domain.cursors import Inbox
+from app.domain.errors import Problem
+from app.domain.ids import checked_id
+from app.settings import Settings
+from app.tokens import ANY_TENANT, Caller, Verifier, unauthorized
+
+COOKIE = "restante_token"
+TENANT_HEADER = "Restante-Tenant"
+
+
+def header_text(value: str) -> str:
+    """Starlette reads headers as Latin-1, and people send UTF-8. Bad bytes fail as an id."""
+    return value.encode("latin-1").decode(errors="surrogateescape")
+
+
+def require_scope(caller: Caller, scope: str) -> Caller:
+    if scope not in caller.scopes:
+        raise Problem(403, "missing_scope", f"token: lacks the scope {scope}", field="token")
+    return caller
+
+
+def in_tenant(caller: Caller, tenant: str) -> Caller:
+    if tenant == caller.tenant:
+        return caller
+    return require_scope(caller, ANY_TENANT)._replace(tenant=tenant, recipient=None)
+
+
+def inbox_of(caller: Caller) -> Inbox:
+    if caller.recipient is None:
+        detail = f"{TENANT_HEADER}: a token has an inbox only in its own tenant"
+        raise Problem(403, "wrong_tenant", detail, field=TENANT_HEADER)
+    return Inbox(caller.tenant, caller.recipient)
+
+
+class Access:
+    def __init__(self, settings: Settings, verifier: Verifier) -> None:
+        self.verifier = verifier
+        self._origins = settings.allowed_origins
+
+    async def with_scope(self, request: Request, scope: str) -> Caller:
+        """For publish and support routes, which take only the header."""
+        return require_scope(await self._identify(request, _bearer(request)), scope)
+
+    async def recipient(self, request: Request, *, in_query: bool = False) -> Caller:
+        """For recipient routes: the header, then the query where allowed, then the cookie."""
+        if token := _bearer(request):
+            return await self._identify(request, token)
+        if in_query and (token := request.query_params.get("access_token")):
+            caller = await self._identify(request, token)
+            if caller.scopes:
+                detail = "access_token: a token with a restante: scope must not travel in a URL"
+                raise Problem(403, "scoped_token_in_query", detail, field="access_token")
+            return caller
+        caller = await self._identify(request, request.cookies.get(COOKIE))
+        if request.method not in ("GET", "HEAD") and not self._is_from_allowed_origin(request):
+            detail = "Origin: a write with a cookie must come from this or an allowed origin"
+            raise Problem(403, "origin_not_allowed", detail, field="Origin")
+        return caller
+
+    async def _identify(self, request: Request, token: str | None) -> Caller:
+        if not token:
+            raise unauthorized("is missing; send Authorization: Bearer", "missing_token")
+        caller = await self.verifier.verify(token)
+        if tenant := request.headers.get(TENANT_HEADER):
+            return in_tenant(caller, checked_id(header_text(tenant), TENANT_HEADER))
+        return caller
+
+    def _is_from_allowed_origin(self, request: Request) -> bool:
+        origin = request.headers.get("origin", "")
+        host = request.headers.get("host")
+        return origin in self._origins or origin in (f"https://{host}", f"http://{host}")
+
+
+def _bearer(request: Request) -> str | None:
+    # Another scheme is a proxy's business, and leaves the query and the cookie to be tried.
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None

@@ -1,0 +1,25 @@
+"""Probes for a supervisor and a load balancer."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.domain.errors import Problem
+from app.responses import json_response
+from app.services import services_of
+
+router = APIRouter(tags=["Health"])
+
+
+@router.get("/healthz")
+async def check_health() -> Response:
+    """The process runs."""
+    return json_response({"status": "ok"})
+
+
+@router.get("/readyz")
+async def check_readiness(request: Request) -> Response:
+    """It can serve: Postgres answers and it is not shutting down. Redis is not needed."""
+    services = services_of(request)
+    if services.draining:
+        raise Problem(503, "draining", "This process is shutting down.")
+    await services.database.read_clock()
+    return json_response({"status": "ok"})

@@ -1,0 +1,126 @@
+"""A recipient's own inbox: acknowledging, listing and marking read."""
+
+import contextlib
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.background import BackgroundTask
+
+from app.access import inbox_of
+from app.api import shapes
+from app.api.requests import read_body
+from app.domain.body import Body
+from app.domain.cursors import Cursor, Inbox, format_cursor, owner_of, parse_cursor
+from app.domain.errors import Problem, Unavailable, invalid
+from app.domain.ids import MAX_BIGINT, checked_event_id, timestamp
+from app.live import channels
+from app.responses import json_response
+from app.services import Services, services_of
+from app.store import inbox as store
+from app.store import positions
+
+router = APIRouter(tags=["Recipients"])
+
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
+
+
+@router.post(
+    "/v1/inbox/ack", response_model=shapes.Acknowledged, openapi_extra=shapes.takes(shapes.Ack)
+)
+async def acknowledge(request: Request) -> Response:
+    """Say that everything up to a cursor has been handled. The position never moves back."""
+    services = services_of(request)
+    inbox = inbox_of(await services.access.recipient(request))
+    cursor = await read_body(
+        request,
+        shapes.Ack,
+        services.settings.max_body_bytes,
+        lambda body: _cursor(body, "cursor", inbox),
+    )
+    position = await services.acks.acknowledge(inbox, cursor)
+    if position is None:
+        raise _unknown_cursor("cursor")
+    return json_response({"acknowledged_seq": position.seq, "event_id": position.event_id})
+
+
+@router.get("/v1/inbox", response_model=shapes.InboxPage)
+async def list_inbox(
+    request: Request,
+    limit: Limit = 50,
+    page: Annotated[
+        str, Query(pattern=r"^[0-9]{0,18}$", description="An earlier answer's `next_page`.")
+    ] = "",
+    unread: bool = False,
+) -> Response:
+    """Unexpired events, newest first."""
+    services = services_of(request)
+    inbox = inbox_of(await services.access.recipient(request))
+    listing = await store.list_inbox(
+        services.database, inbox, before=int(page or MAX_BIGINT), limit=limit + 1, unread=unread
+    )
+    items = [
+        {
+            **event.envelope(seq, True, services.settings.path_prefix),
+            "read_at": read_at and timestamp(read_at),
+        }
+        for seq, event, read_at in listing.items[:limit]
+    ]
+    return json_response(
+        {
+            **inbox._asdict(),
+            "items": items,
+            "next_page": str(items[-1]["seq"]) if len(listing.items) > limit else None,
+            "unread_count": listing.unread_count,
+            "cursor": format_cursor(owner_of(inbox), listing.head),
+        }
+    )
+
+
+@router.post(
+    "/v1/inbox/read", response_model=shapes.UnreadCount, openapi_extra=shapes.takes(shapes.MarkRead)
+)
+async def mark_read(request: Request) -> Response:
+    """Mark events read. Ids that are not in the inbox are passed over."""
+    services = services_of(request)
+    database, max_bytes = services.database, services.settings.max_body_bytes
+    inbox = inbox_of(await services.access.recipient(request))
+
+    def check(body: Body) -> Cursor | list[str]:
+        if body.has("through") == body.has("event_ids"):
+            raise invalid("body", "must have either event_ids or through")
+        if body.has("through"):
+            return _cursor(body, "through", inbox)
+        if not isinstance(listed := body.small("event_ids", max_bytes), list):
+            raise invalid("event_ids", "must be an array of event ids")
+        return [checked_event_id(id, f"event_ids[{n}]") for n, id in enumerate(listed)]
+
+    chosen = await read_body(request, shapes.MarkRead, max_bytes, check)
+    if isinstance(chosen, list):
+        changed = await store.mark_read(database, inbox, chosen, 0)
+    elif (through := await positions.locate(database, inbox, chosen)) is not None:
+        changed = await store.mark_read(database, inbox, [], through)
+    else:
+        raise _unknown_cursor("through")
+    # After the commit, so that the later of two racing calls sees both.
+    unread_count = await store.count_unread(database, inbox)
+    response = json_response({"unread_count": unread_count})
+    if changed:
+        response.background = BackgroundTask(_send_hint, services, inbox, unread_count)
+    return response
+
+
+async def _send_hint(services: Services, inbox: Inbox, unread_count: int) -> None:
+    with contextlib.suppress(Unavailable):
+        for node in await services.registry.look_up(inbox.tenant, [inbox.recipient]):
+            await channels.publish(services.redis, node, channels.ReadHint(*inbox, unread_count))
+
+
+def _cursor(body: Body, field: str, inbox: Inbox) -> Cursor:
+    if not isinstance(text := body.small(field), str):
+        raise invalid(field, "must be text: a frame's id, or an event id")
+    return parse_cursor(owner_of(inbox), text.strip())
+
+
+def _unknown_cursor(field: str) -> Problem:
+    detail = f"{field}: is malformed, ahead, another inbox's, or from before a database restore"
+    return Problem(409, "unknown_cursor", detail, field=field)

@@ -1,0 +1,164 @@
+"""Closing polls and publishing other events."""
+
+from fastapi import APIRouter, Request, Response
+
+from app import metrics
+from app.access import header_text
+from app.api import shapes
+from app.api.requests import path_id, read_body
+from app.domain.body import Body
+from app.domain.errors import Problem, invalid
+from app.domain.events import POLL_CLOSED, is_reserved
+from app.domain.ids import MAX_BIGINT, checked_id, timestamp
+from app.logs import log
+from app.responses import json_response
+from app.services import Services, services_of
+from app.settings import Settings
+from app.store import events
+from app.store.events import Draft
+from app.tokens import PUBLISH
+
+router = APIRouter(tags=["Publishing"])
+
+
+@router.post(
+    "/v1/polls/{poll_id:path}/close",
+    status_code=201,
+    response_model=shapes.PollClosed,
+    responses={200: {"model": shapes.PollClosed, "description": "A repeat: the first answer"}},
+    openapi_extra=shapes.takes(shapes.ClosePoll),
+)
+async def close_poll(request: Request, poll_id: str) -> Response:
+    """Store a poll's result and notify its recipients. A higher `result_version` corrects it."""
+    services = services_of(request)
+    settings = services.settings
+    caller = await services.access.with_scope(request, PUBLISH)
+    poll_id = path_id(poll_id, "poll_id")
+
+    def check(body: Body) -> Draft:
+        recipients, personal = _audience(body, settings)
+        return Draft(
+            caller.tenant,
+            POLL_CLOSED,
+            recipients,
+            body.json_object("result", max_bytes=settings.max_result_bytes),
+            _ttl(body, settings),
+            body.id("session_id"),
+            poll_id=poll_id,
+            result_version=body.integer("result_version", default=1, highest=MAX_BIGINT),
+            personal=personal,
+        )
+
+    draft = await read_body(request, shapes.ClosePoll, settings.max_publish_body_bytes, check)
+    return await _publish(services, draft, poll_id=poll_id, result_version=draft.result_version)
+
+
+@router.post(
+    "/v1/events",
+    status_code=201,
+    response_model=shapes.Published,
+    responses={200: {"model": shapes.Published, "description": "A repeat: the first answer"}},
+    openapi_extra=shapes.takes(shapes.PublishEvent),
+)
+async def publish_event(request: Request) -> Response:
+    """Notify recipients of anything else. With an `Idempotency-Key` it is safe to repeat."""
+    services = services_of(request)
+    settings = services.settings
+    caller = await services.access.with_scope(request, PUBLISH)
+    if (key := request.headers.get("idempotency-key")) is not None:
+        key = checked_id(header_text(key), "Idempotency-Key")
+
+    def check(body: Body) -> Draft:
+        event_type = checked_id(body.small("type"), "type")
+        if is_reserved(event_type):
+            raise invalid("type", "poll.closed and inbox.* are reserved", "reserved_type")
+        return Draft(
+            caller.tenant,
+            event_type,
+            body.recipients(most=settings.max_recipients),
+            body.json("data", max_bytes=settings.max_data_bytes),
+            _ttl(body, settings),
+            body.id("session_id"),
+            idempotency_key=key,
+        )
+
+    draft = await read_body(request, shapes.PublishEvent, settings.max_publish_body_bytes, check)
+    return await _publish(services, draft)
+
+
+@router.post(
+    "/v1/polls/{poll_id:path}/recipients",
+    response_model=shapes.RecipientsAdded,
+    openapi_extra=shapes.takes(shapes.AddRecipients),
+)
+async def add_recipients(request: Request, poll_id: str) -> Response:
+    """Add late joiners to a poll's latest version. Those already listed are left as they are."""
+    services = services_of(request)
+    settings = services.settings
+    caller = await services.access.with_scope(request, PUBLISH)
+    poll_id = path_id(poll_id, "poll_id")
+    recipients, personal = await read_body(
+        request,
+        shapes.AddRecipients,
+        settings.max_publish_body_bytes,
+        lambda body: _audience(body, settings),
+    )
+    row = await events.add_recipients(
+        services.database, caller.tenant, poll_id, recipients, personal
+    )
+    if row.event_id is None:
+        detail = "poll_id: no such poll has been closed, or retention has purged it"
+        raise Problem(404, "poll_not_found", detail, field="poll_id")
+    if row.added:
+        services.waker.wake()
+        metrics.INBOX_ROWS.inc(row.added)
+        log.info("recipients added", event_id=str(row.event_id), recipients=row.added)
+    return json_response({"event_id": row.event_id, "added": row.added})
+
+
+def _audience(body: Body, settings: Settings) -> tuple[list[str], str | None]:
+    most = settings.max_recipients
+    recipients = body.recipients(most=most)
+    return recipients, body.personal(recipients, most=most, max_bytes=settings.max_personal_bytes)
+
+
+def _ttl(body: Body, settings: Settings) -> int:
+    return body.integer(
+        "ttl_seconds", default=settings.default_ttl_seconds, highest=settings.max_ttl_seconds
+    )
+
+
+async def _publish(services: Services, draft: Draft, **identity: object) -> Response:
+    row = await events.write_event(services.database, draft)
+    event_id = str(row.event_id)
+    if row.outcome not in ("created", "repeated"):
+        raise _conflict(draft, row.outcome, event_id, row.latest_version)
+    if created := row.outcome == "created":
+        services.waker.wake()
+        metrics.EVENTS_CREATED.inc()
+        metrics.INBOX_ROWS.inc(row.recipient_count)
+        log.info(
+            "event created", event_id=event_id, tenant=draft.tenant, recipients=row.recipient_count
+        )
+    answer = {
+        "event_id": event_id,
+        **identity,
+        "recipient_count": row.recipient_count,
+        "created_at": timestamp(row.created_at),
+        "expires_at": timestamp(row.expires_at),
+    }
+    return json_response(answer, 201 if created else 200)
+
+
+def _conflict(draft: Draft, outcome: str, event_id: str, latest: int | None) -> Problem:
+    if draft.poll_id is None:
+        detail = "Idempotency-Key: was already used for other content"
+        return Problem(409, "content_conflict", detail, field="Idempotency-Key", event_id=event_id)
+    if outcome == "superseded":
+        code, cause = "version_superseded", "is below the latest version"
+    else:
+        code, cause = "content_conflict", "was already closed with other content"
+    detail = f"result_version: {draft.result_version} {cause}; a correction must be above {latest}"
+    return Problem(
+        409, code, detail, field="result_version", event_id=event_id, latest_version=latest
+    )

@@ -1,0 +1,66 @@
+"""Reading a request's body and path. Routes do it themselves, after the token is checked."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+from urllib.parse import unquote
+
+from pydantic import BaseModel
+from starlette.requests import Request
+
+from app.domain.body import Body
+from app.domain.errors import Problem
+from app.domain.ids import checked_id
+from app.services import services_of
+
+# Checking more than this at once would hold up every stream.
+INLINE_BYTES = 256 * 1024
+
+T = TypeVar("T")
+
+
+async def read_body(
+    request: Request, shape: type[BaseModel], max_bytes: int, check: Callable[[Body], T]
+) -> T:
+    """What `check` makes of a body that has the fields of `shape`."""
+    settings = services_of(request).settings
+    try:
+        async with asyncio.timeout(settings.request_timeout):
+            raw = await _receive(request, max_bytes)
+    except TimeoutError:
+        detail = f"body: did not arrive within {settings.request_timeout:g} s"
+        raise Problem(408, "request_timeout", detail, field="body") from None
+
+    def parse() -> T:
+        allowed, required = _field_names(shape)
+        return check(
+            Body(raw, allowed=allowed, required=required, max_depth=settings.max_json_depth)
+        )
+
+    return parse() if len(raw) <= INLINE_BYTES else await asyncio.to_thread(parse)
+
+
+async def _receive(request: Request, max_bytes: int) -> bytes:
+    size = int(request.headers.get("content-length", 0))
+    received = bytearray()
+    if size <= max_bytes:
+        async for part in request.stream():
+            received += part
+            if len(received) > max_bytes:
+                break
+        else:
+            return bytes(received)
+    detail = f"body: is larger than the limit of {max_bytes:,} bytes"
+    raise Problem(413, "body_too_large", detail, field="body")
+
+
+@cache
+def _field_names(shape: type[BaseModel]) -> tuple[list[str], list[str]]:
+    fields = shape.model_fields
+    return list(fields), [name for name, field in fields.items() if field.is_required()]
+
+
+def path_id(encoded: str, field: str) -> str:
+    """Routing is by the undecoded path, so that an id may hold anything."""
+    return checked_id(unquote(encoded, errors="surrogateescape"), field)

@@ -1,0 +1,5 @@
+"""The support routes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["Support"])

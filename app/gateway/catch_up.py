@@ -1,0 +1,160 @@
+"""Brings streams that are behind up to their heads, from Postgres. Replay is the same thing."""
+
+import asyncio
+from collections import OrderedDict
+from itertools import islice
+
+from app import metrics
+from app.domain.errors import Unavailable
+from app.domain.replay import Gap, Page, steps
+from app.gateway import frames
+from app.gateway.receipts import Receipts
+from app.gateway.routes import Routes
+from app.gateway.stream import Stream
+from app.logs import log
+from app.loops import repeat
+from app.settings import KIB, Settings
+from app.store.database import Database
+from app.store.events import load_events
+from app.store.positions import read_pages
+from app.store.receipts import Receipt
+
+STREAMS_PER_ROUND = 500
+ROWS_PER_ROUND = 10_000
+EVENTS_PER_ROUND = 2500
+EVENT_BYTES_PER_ROUND = 4 * KIB * KIB
+CACHE_BYTES = 8 * KIB * KIB
+# The most that waits in our memory for a client that has stopped reading, plus one event.
+BYTES_PER_WRITE = 64 * KIB
+
+
+class CatchUp:
+    def __init__(
+        self, settings: Settings, database: Database, node: str, routes: Routes, receipts: Receipts
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._node = node
+        self._routes = routes
+        self._receipts = receipts
+        self._queue: OrderedDict[Stream, None] = OrderedDict()
+        self._wanted = asyncio.Event()
+        self._cache: dict[str, frames.Notification] = {}
+        self._cached_bytes = 0
+
+    def add(self, stream: Stream) -> None:
+        """Stop pushing to it until it has been read up to its head."""
+        stream.live = False
+        # A paused stream is added again when its client has read what is waiting.
+        if not (stream.paused or stream.closed):
+            self._queue[stream] = None
+            self._wanted.set()
+
+    def forget(self, stream: Stream) -> None:
+        self._queue.pop(stream, None)
+
+    async def run(self) -> None:
+        await repeat("catch-up", self._step, self._settings.fault_pause)
+
+    async def _step(self) -> None:
+        while not self._queue:
+            self._wanted.clear()
+            await self._wanted.wait()
+        streams = list(islice(self._queue, STREAMS_PER_ROUND))
+        for stream in streams:
+            del self._queue[stream]
+        size = min(self._settings.replay_page_size, ROWS_PER_ROUND // len(streams))
+        try:
+            pages = await read_pages(
+                self._database, [(stream.inbox, stream.position) for stream in streams], size
+            )
+            await self._load_events(pages)
+        except Unavailable:
+            for stream in streams:
+                self.add(stream)
+            # Open streams wait for Postgres. New ones have no position yet, and are sent away.
+            for stream in [stream for stream in self._queue if stream.head_at_open is None]:
+                self._routes.close(stream, "unavailable")
+            raise
+        self._serve(streams, pages)
+
+    async def _load_events(self, pages: list[Page]) -> None:
+        if self._cached_bytes > CACHE_BYTES:
+            self._cache.clear()
+            self._cached_bytes = 0
+        missing = {
+            event_id: None
+            for page in pages
+            for seq, event_id, unexpired in page.rows
+            if unexpired
+            and event_id not in self._cache
+            and not (page.start and seq <= page.start.seq)
+        }
+        if missing:
+            wanted = islice(missing, EVENTS_PER_ROUND)
+            for event in await load_events(self._database, wanted, EVENT_BYTES_PER_ROUND):
+                notification = frames.Notification(event, self._settings.path_prefix)
+                self._cache[event.id] = notification
+                self._cached_bytes += notification.size
+
+    def _serve(self, streams: list[Stream], pages: list[Page]) -> None:
+        now = self._database.clock.now()
+        written: dict[str, int] = {}
+        starved = []
+        for stream, page in zip(streams, pages, strict=True):
+            if stream.closed or stream.paused:
+                continue
+            if stream.expires_at <= now:
+                self._routes.close(stream, "token_expired")
+                continue
+            before = stream.position
+            for receipt in self._write(stream, page, now):
+                written[receipt.event_id] = written.get(receipt.event_id, 0) + 1
+            if stream.position != page.head:
+                self.add(stream)
+                if stream.position == before and stream in self._queue:
+                    starved.append(stream)
+            elif not (stream in self._queue or stream.closed):
+                # It would be queued if a push had come since the snapshot.
+                stream.live = True
+        # Those whose events missed this round's budget go first in the next.
+        for stream in reversed(starved):
+            self._queue.move_to_end(stream, last=False)
+        metrics.REPLAYED_FRAMES.inc(sum(written.values()))
+        if written:
+            log.info("events replayed", node=self._node, streams_by_event_id=written)
+
+    def _write(self, stream: Stream, page: Page, now: float) -> list[Receipt]:
+        parts = []
+        if stream.head_at_open is None:
+            stream.head_at_open = page.head.seq
+            parts.append(frames.ready(self._routes.retry_ms(), stream.inbox, self._node, page))
+        if page.start:
+            stream.position = page.start
+        else:
+            # After a restore, seqs up to the old head may be used again by new events.
+            stream.head_at_open = min(stream.head_at_open, page.head.seq)
+        receipts = []
+        size = 0
+        for step in steps(page):
+            if isinstance(step, Gap):
+                parts.append(frames.gap(stream.inbox, step))
+                metrics.GAPS.labels(step.reason).inc()
+                stream.position = step.position
+                continue
+            seq, event_id = step
+            assert event_id is not None
+            notification = self._cache.get(event_id)
+            # Not loaded yet, or expired since the snapshot: a later round takes it from here.
+            if notification is None or notification.expires_at <= now or size > BYTES_PER_WRITE:
+                break
+            parts.append(notification.frame(stream.owner, seq, seq <= stream.head_at_open))
+            receipts.append(Receipt(event_id, now, stream.inbox.recipient))
+            size += notification.size
+            stream.position = step
+        if parts:
+            if stream.write(b"".join(parts), now):
+                self._receipts.add(receipts)
+            else:
+                stream.hold(receipts)
+        return receipts

@@ -1,0 +1,70 @@
+"""`GET /v1/stream`: a raw ASGI endpoint that checks the caller, then takes over the socket."""
+
+from starlette.requests import Request
+
+from app.access import inbox_of
+from app.connection import SCOPE_KEY, Connection
+from app.domain.cursors import ACKNOWLEDGED, Inbox, owner_of, parse_cursor
+from app.domain.errors import Unavailable
+from app.gateway.node import Node
+from app.gateway.stream import Stream
+from app.services import services_of
+
+_HEAD = (
+    b"HTTP/1.1 200 OK\r\n"
+    b"content-type: text/event-stream; charset=utf-8\r\n"
+    # No proxy may keep, compress or buffer it.
+    b"cache-control: no-store, no-transform\r\n"
+    b"x-accel-buffering: no\r\n"
+    b"connection: close\r\n"
+)
+_CORS = (
+    b"access-control-allow-origin: %b\r\naccess-control-allow-credentials: true\r\nvary: Origin\r\n"
+)
+
+
+async def open_stream(node: Node, request: Request) -> None:
+    """Raises Problem for a caller who should not come back as they are."""
+    try:
+        caller = await services_of(request).access.recipient(request, in_query=True)
+    except Unavailable:
+        refuse_stream(node, request)
+        return
+    inbox = inbox_of(caller)
+    presented = request.headers.get("last-event-id")
+    if not presented and request.scope["query_string"]:
+        presented = request.query_params.get("last_event_id", "").strip()
+    if stream := _take_over(node, request, inbox, presented, caller.expires_at):
+        node.admit(stream)
+
+
+def refuse_stream(node: Node, request: Request) -> None:
+    """A passing fault is a 200: any other status stops a browser's EventSource for good."""
+    if stream := _take_over(node, request, Inbox("", ""), None, 0):
+        node.routes.close(stream, "unavailable")
+
+
+def _take_over(
+    node: Node, request: Request, inbox: Inbox, presented: str | None, expires_at: float
+) -> Stream | None:
+    connection: Connection = request.scope.pop(SCOPE_KEY)
+    if connection.transport.is_closing():
+        return None
+    head = _HEAD
+    origins = services_of(request).settings.allowed_origins
+    if origins and (origin := request.headers.get("origin", "")) in origins:
+        head += _CORS % origin.encode("latin-1")
+    # nginx speaks HTTP/1.0 to its upstreams unless told otherwise.
+    chunked = request.scope["http_version"] == "1.1"
+    owner = owner_of(inbox)
+    stream = Stream(
+        node,
+        inbox,
+        owner,
+        parse_cursor(owner, presented) if presented else ACKNOWLEDGED,
+        expires_at=expires_at,
+        response_head=head + (b"transfer-encoding: chunked\r\n\r\n" if chunked else b"\r\n"),
+        chunked=chunked,
+    )
+    connection.hand_over(stream)
+    return stream

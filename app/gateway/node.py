@@ -1,0 +1,174 @@
+"""One gateway: admits streams, writes pushes to them, and runs the loops that keep them whole."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from app import metrics
+from app.domain.cursors import Inbox, Position
+from app.gateway import frames
+from app.gateway.catch_up import CatchUp
+from app.gateway.head_check import HeadCheck
+from app.gateway.leases import Leases
+from app.gateway.receipts import Receipts
+from app.gateway.routes import Routes
+from app.gateway.stream import Stream
+from app.live import channels
+from app.logs import log
+from app.loops import Loops, repeat
+from app.services import Services
+from app.store.database import Database
+from app.store.receipts import Receipt
+
+
+class Node:
+    def __init__(self, services: Services, node_id: str, max_streams: int) -> None:
+        settings = self._settings = services.settings
+        self.id = node_id
+        self._services = services
+        self._max_streams = max_streams
+        # A connection for each loop, so that publishes waiting on locks cannot hold up streams.
+        database = self._database = Database(settings, pool_size=3)
+        self._clock = database.clock = services.database.clock
+        self.routes = Routes(settings)
+        self._receipts = Receipts(settings, database, node_id)
+        self._catch_up = CatchUp(settings, database, node_id, self.routes, self._receipts)
+        self._head_check = HeadCheck(settings, database, self.routes, self._catch_up)
+        self.leases = Leases(
+            settings, services.registry, node_id, self.routes, self._catch_up, self._head_check
+        )
+        self._loops = Loops()
+        self._stopping = False
+
+    def start(self) -> None:
+        pause = self._settings.fault_pause
+        self._loops.start(
+            repeat("subscription", self._listen, pause),
+            repeat("heartbeat", self._beat, pause),
+            repeat("sweep", self._sweep, pause),
+            self.leases.run(),
+            self._catch_up.run(),
+            self._head_check.run(),
+            self._receipts.run(),
+        )
+
+    async def stop(self) -> None:
+        self._stopping = True
+        for stream in list(self.routes.streams):
+            self.routes.close(stream, "draining")
+        self._database.interrupt()
+        await self._loops.stop()
+        for outcome in await asyncio.gather(
+            self._receipts.flush(), self._unregister(), return_exceptions=True
+        ):
+            if outcome:
+                log.warning("a step of the shutdown failed", error=str(outcome))
+        await self._database.close()
+
+    def admit(self, stream: Stream) -> None:
+        if self._stopping:
+            self.routes.close(stream, "draining")
+        elif (
+            len(self.routes.streams) >= self._max_streams
+            or len(self.routes.of(stream.inbox)) >= self._settings.max_streams_per_recipient
+        ):
+            self.routes.close(stream, "too_many_streams")
+        else:
+            self.routes.add(stream)
+            self.leases.admit(stream)
+
+    def flushed(self, stream: Stream, receipts: Sequence[Receipt]) -> None:
+        self._receipts.add(receipts)
+        if not stream.live:
+            self._catch_up.add(stream)
+
+    def lost(self, stream: Stream) -> None:
+        self._catch_up.forget(stream)
+        if self.routes.remove(stream):
+            self.leases.release(stream.inbox)
+
+    async def _listen(self) -> None:
+        messages = channels.listen(self._services.redis, self.id, self._settings.heartbeat_interval)
+        async with contextlib.aclosing(messages):
+            async for message in messages:
+                match message:
+                    case channels.Push():
+                        self._dispatch(message)
+                    case channels.ReadHint():
+                        self._hint(message)
+                    case channels.Subscribed():
+                        log.info("subscribed", node=self.id)
+                        self.leases.restore()
+                    case channels.Unreadable():
+                        self._head_check.request()
+
+    def _dispatch(self, push: channels.Push) -> None:
+        event, now = push.event, self._clock.now()
+        notification = frames.Notification(event, self._settings.path_prefix)
+        unexpired = now < event.expires_at
+        receipts = []
+        written = duplicates = 0
+        for recipient, seq, previous in zip(push.recipients, push.seqs, push.previous, strict=True):
+            for stream in self.routes.of(Inbox(event.tenant, recipient)):
+                at_seq, at_event = stream.position
+                if (
+                    stream.live
+                    and at_seq == seq - 1
+                    # A restored database uses a seq again, but after a different event.
+                    and (at_event and at_event[-8:]) == previous
+                    and not stream.paused
+                    and unexpired
+                    and now < stream.expires_at
+                ):
+                    stream.position = Position(seq, event.id)
+                    written += 1
+                    receipt = Receipt(event.id, now, recipient)
+                    if stream.write(notification.frame(stream.owner, seq, False), now):
+                        receipts.append(receipt)
+                    else:
+                        stream.hold([receipt])
+                    continue
+                if stream.head_at_open is not None and seq <= (at_seq or 0):
+                    duplicates += 1
+                # Never skip a push: unless it is exactly where we stand, Postgres decides.
+                if (at_seq, at_event) != (seq, event.id):
+                    self._catch_up.add(stream)
+        self._receipts.add(receipts)
+        metrics.ROUTED_FRAMES.inc(written)
+        metrics.DUPLICATES.inc(duplicates)
+        log.info("event routed", event_id=event.id, node=self.id, streams=written)
+
+    def _hint(self, hint: channels.ReadHint) -> None:
+        for stream in self.routes.of(Inbox(hint.tenant, hint.recipient)):
+            if stream.head_at_open is not None and not stream.paused:
+                stream.write(frames.read(hint.unread_count), self._clock.now())
+
+    async def _beat(self) -> None:
+        await channels.publish(self._services.redis, self.id, channels.Probe())
+        await self._services.registry.announce(
+            self.id, streams=len(self.routes.streams), recipients=len(self.routes.by_inbox)
+        )
+        await asyncio.sleep(self._settings.heartbeat_interval)
+
+    async def _sweep(self) -> None:
+        """Stands in for three timers on every stream."""
+        settings = self._settings
+        await asyncio.sleep(settings.sweep_interval)
+        now = self._clock.now()
+        quiet_since = now - min(settings.ping_interval, settings.stall_timeout)
+        for stream in [
+            stream
+            for stream in self.routes.streams
+            if stream.written_at <= quiet_since or stream.expires_at <= now
+        ]:
+            if stream.expires_at <= now:
+                self.routes.close(stream, "token_expired")
+            elif stream.paused:
+                if stream.written_at <= now - settings.stall_timeout:
+                    self.routes.close(stream, "unavailable")
+            elif stream.written_at <= now - settings.ping_interval:
+                stream.write(frames.PING, now)
+
+    async def _unregister(self) -> None:
+        await self.leases.flush()
+        await self._services.registry.withdraw(self.id)

@@ -1,0 +1,42 @@
+"""The routing table: which streams of this node belong to which inbox."""
+
+import random
+from collections.abc import Sequence
+
+from app.domain.cursors import Inbox
+from app.gateway import frames
+from app.gateway.stream import Stream
+from app.settings import Settings
+
+
+class Routes:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.by_inbox: dict[Inbox, list[Stream]] = {}
+        self.streams: set[Stream] = set()
+
+    def of(self, inbox: Inbox) -> Sequence[Stream]:
+        return self.by_inbox.get(inbox, ())
+
+    def add(self, stream: Stream) -> None:
+        self.streams.add(stream)
+        self.by_inbox.setdefault(stream.inbox, []).append(stream)
+
+    def remove(self, stream: Stream) -> bool:
+        """Whether it was its recipient's last stream here."""
+        if stream not in self.streams:
+            return False
+        self.streams.remove(stream)
+        siblings = self.by_inbox[stream.inbox]
+        siblings.remove(stream)
+        if not siblings:
+            del self.by_inbox[stream.inbox]
+        return not siblings
+
+    def retry_ms(self) -> int:
+        """Different for each client, so that they do not all come back at once."""
+        settings = self._settings
+        return round(random.uniform(settings.reconnect_min, settings.reconnect_max) * 1000)
+
+    def close(self, stream: Stream, reason: frames.CloseReason) -> None:
+        stream.end(frames.close(self.retry_ms(), reason))

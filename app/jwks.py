@@ -1,0 +1,80 @@
+"""An identity provider's public keys."""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import jwt
+
+from app.domain.errors import Unavailable
+from app.logs import log
+from app.settings import Settings
+
+FETCH_TIMEOUT = 3
+RSA_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
+ALGORITHMS = (*RSA_ALGORITHMS, "ES256", "ES256K", "ES384", "ES512", "EdDSA")
+
+
+class KeySet:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._keys: list[jwt.PyJWK] = []
+        self._fetched_at = -math.inf
+        self._fetching: asyncio.Task[bool] | None = None
+
+    async def find(self, header: Mapping[str, Any]) -> jwt.PyJWK:
+        """The key that a token's header names."""
+        if header.get("alg") not in ALGORITHMS:
+            raise jwt.InvalidAlgorithmError("its algorithm is not allowed")
+        if key := self._match(header):
+            if time.monotonic() > self._fetched_at + self._settings.jwks_refresh_interval:
+                self._refresh()
+            return key
+        # The key may be new. Only a provider that answers can say that the token is bad.
+        if not await asyncio.shield(self._refresh()):
+            raise Unavailable("the identity provider's keys cannot be fetched")
+        if key := self._match(header):
+            return key
+        raise jwt.InvalidKeyError("the identity provider has no such key")
+
+    def _match(self, header: Mapping[str, Any]) -> jwt.PyJWK | None:
+        for key in self._keys:
+            algorithms = RSA_ALGORITHMS if key.key_type == "RSA" else (key.algorithm_name,)
+            if header.get("kid") in (None, key.key_id) and header["alg"] in algorithms:
+                return key
+        return None
+
+    def _refresh(self) -> asyncio.Task[bool]:
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch())
+        return self._fetching
+
+    async def _fetch(self) -> bool:
+        # Imported here: most deployments never need it, and it is slow to load.
+        import httpx
+
+        # Made-up key ids must not turn into a flood at the provider.
+        await asyncio.sleep(
+            max(0, self._fetched_at + self._settings.jwks_retry_interval - time.monotonic())
+        )
+        try:
+            async with httpx.AsyncClient(follow_redirects=True) as client:
+                async with asyncio.timeout(FETCH_TIMEOUT):
+                    response = await client.get(self._settings.jwks_url)
+                keys = jwt.PyJWKSet(response.raise_for_status().json()["keys"]).keys
+        except (
+            httpx.HTTPError,
+            jwt.PyJWTError,
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+        ) as error:
+            log.warning("the JWKS cannot be fetched", error=repr(error))
+            return False
+        finally:
+            self._fetched_at = time.monotonic()
+        self._keys = [key for key in keys if key.public_key_use in (None, "sig")]
+        return True

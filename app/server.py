@@ -1,0 +1,169 @@
+"""One server process: start-up checks, the listening socket, and an orderly end."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import socket
+import time
+from collections.abc import Sequence
+from types import FrameType
+
+import uvicorn
+import uvloop
+from fastapi import APIRouter
+
+from app.assembly import Role, assemble
+from app.connection import Connection
+from app.domain.errors import Problem, StartupError, Unavailable
+from app.domain.ids import checked_id
+from app.gateway.node import Node
+from app.logs import configure_logs, log
+from app.loops import Loops, exit_after
+from app.metrics import serve_metrics
+from app.services import Services
+from app.settings import Settings
+from app.store import schema
+
+BACKLOG = 16_384
+# Longer than a proxy keeps an idle upstream connection, so that the proxy closes first.
+KEEP_ALIVE_SECONDS = 75
+# The share of open files that streams may not take: requests and our own connections need some.
+SPARE_FILES = 0.05
+MAX_OPEN_FILES = 1_048_576
+
+
+class Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, services: Services, node: Node | None) -> None:
+        super().__init__(config)
+        self._services = services
+        self._node = node
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # Not uvicorn's, which raises the signal again and so ends with a failure status.
+        self.should_exit = self._services.draining = True
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:
+            # A second late, so that a route reading a slow body can answer 408 first.
+            cutoff = time.monotonic() - self._services.settings.request_timeout - 1
+            for connection in list(self.server_state.connections):
+                assert isinstance(connection, Connection)
+                if connection.waiting_since is not None and connection.waiting_since < cutoff:
+                    connection.transport.abort()
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        settings = self._services.settings
+        log.info("draining")
+        exit_after(settings.drain_delay + settings.shutdown_grace)
+        await asyncio.sleep(settings.drain_delay)
+        # The node goes first, since uvicorn waits for every open socket.
+        await asyncio.gather(
+            *([self._node.stop()] if self._node else []), super().shutdown(sockets)
+        )
+
+
+def run(
+    settings: Settings,
+    host: str,
+    port: int,
+    role: Role = "all",
+    node_id: str | None = None,
+    metrics_port: int | None = None,
+    routers: Sequence[APIRouter] = (),
+) -> None:
+    configure_logs(settings)
+    try:
+        node_id = checked_id(
+            f"{socket.gethostname()}-{port}" if node_id is None else node_id, "--node-id"
+        )
+    except Problem as problem:
+        raise StartupError(problem.detail) from None
+    uvloop.run(_serve(settings, host, port, role, node_id, metrics_port, routers))
+
+
+async def _serve(
+    settings: Settings,
+    host: str,
+    port: int,
+    role: Role,
+    node_id: str,
+    metrics_port: int | None,
+    routers: Sequence[APIRouter],
+) -> None:
+    open_files = _raise_open_file_limit()
+    max_streams = min(settings.max_streams, int(open_files * (1 - SPARE_FILES)) - 32)
+    services = Services(settings)
+    node = Node(services, node_id, max_streams) if role != "api" else None
+    loops = Loops()
+    try:
+        await schema.require_current(services.database)
+        listener = _listen(host, port, settings)
+        if metrics_port:
+            serve_metrics(settings.metrics_host or host, metrics_port)
+        if role != "gateway":
+            await schema.store_limits(services.database, settings)
+        config = uvicorn.Config(
+            assemble(services, role, node, routers),
+            interface="asgi3",
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            # It would print query strings, where a token may be.
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        )
+        loops.start(services.waker.run(), services.acks.run())
+        if node:
+            node.start()
+        _tune_collector()
+        log.info(
+            "serving",
+            address=f"{host}:{port}",
+            role=role,
+            node=node and node.id,
+            open_file_limit=open_files,
+            max_streams=node and max_streams,
+        )
+        await Server(config, services, node).serve([listener])
+    except Unavailable as error:
+        raise StartupError(f"cannot use the database ({error}); start again") from None
+    finally:
+        services.database.interrupt()
+        await loops.stop()
+        await asyncio.gather(services.database.close(), services.redis.close())
+
+
+def _listen(host: str, port: int, settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise StartupError(
+            f"cannot listen on {host}:{port} ({cause}); choose another --host or --port"
+        ) from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # Connections inherit it. A sleeping laptop's then fails, rather than taking writes.
+        milliseconds = min(round(settings.stall_timeout * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
+
+
+def _raise_open_file_limit() -> int:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _tune_collector() -> None:
+    """Otherwise a burst of connections has it walk every imported module again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)

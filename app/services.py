@@ -1,0 +1,29 @@
+"""What the routes of one server process share."""
+
+from starlette.requests import Request
+
+from app.access import Access
+from app.acks import Acks
+from app.live.redis import Redis
+from app.live.registry import Registry
+from app.live.wakeups import Waker
+from app.settings import Settings
+from app.store.database import Database
+from app.tokens import Verifier
+
+
+class Services:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings)
+        self.redis = Redis(settings)
+        self.registry = Registry(self.redis, settings.registry_lease)
+        self.waker = Waker(self.redis)
+        self.access = Access(settings, Verifier(settings, self.database.clock))
+        self.acks = Acks(self.database)
+        self.draining = False
+
+
+def services_of(request: Request) -> Services:
+    services: Services = request.scope["restante.services"]
+    return services
