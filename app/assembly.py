@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from app.api import health, inbox, publishing, results, support
+from app.api import client_script, health, inbox, publishing, results, support
 from app.api.openapi import create_rest
 from app.domain.errors import Problem, Unavailable, invalid
 from app.front import Front, Handler, answer_failure
@@ -20,7 +20,7 @@ from app.services import Services
 Role = Literal["all", "api", "gateway"]
 
 # Publishers read results too, so both roles serve them.
-COMMON_ROUTERS = [health.router, results.router]
+COMMON_ROUTERS = [health.router, results.router, client_script.router]
 API_ROUTERS = [publishing.router, support.router]
 GATEWAY_ROUTERS = [inbox.router]
 

@@ -1,4 +1,4 @@
-// Builds the module for the npm package, and the copy that the service serves.
+// Builds the module that the service serves, or with --package the same for npm.
 // With --check it writes nothing, and fails if the served copy is out of date.
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { buildSync } from "esbuild";
@@ -16,9 +16,11 @@ const built = buildSync({
   write: false,
 }).outputFiles[0].text;
 
-if (!process.argv.includes("--check")) {
+const [, , mode] = process.argv;
+if (mode === "--package") {
   mkdirSync("dist", { recursive: true });
   writeFileSync("dist/index.js", built);
+} else if (mode !== "--check") {
   writeFileSync(SERVED, built);
 } else if (readFileSync(SERVED, "utf8") !== built) {
   console.error("app/static/client.js is out of date: run `npm run build` in clients/js");
