@@ -1,0 +1,1 @@
+"""What the support routes and the console share."""

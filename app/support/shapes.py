@@ -1,0 +1,134 @@
+"""Support's answers."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+
+from app.domain.diagnosis import Diagnosis, Fanout, State
+from app.domain.ids import timestamp
+
+Time = Annotated[
+    datetime,
+    PlainSerializer(timestamp, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+EventId = Annotated[str, Field(json_schema_extra={"format": "uuid"})]
+NextPage = Annotated[str | None, Field(description="Send it as `page`. Null on the last page.")]
+Nodes = Annotated[
+    list[str] | None,
+    Field(description="Where they are connected now. Null while Redis cannot say."),
+]
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Row(Answer):
+    event_id: EventId
+    seq: int
+    type: str
+    state: State
+    created_at: Time
+    expires_at: Time
+    delivered_at: Time | None
+    acknowledged_at: Time | None
+    read_at: Time | None
+
+
+class InboxRow(Row):
+    poll_id: str | None
+    session_id: str | None
+    result_version: int | None
+
+
+class RecipientRow(Row):
+    recipient: str
+
+
+class SupportInbox(Answer):
+    recipient: str
+    items: list[InboxRow]
+    next_page: NextPage
+    head_seq: int
+    acknowledged_seq: int
+    nodes: Nodes
+
+
+class RecipientPage(Answer):
+    items: list[RecipientRow]
+    next_page: NextPage
+
+
+class EventSummary(Answer):
+    event_id: EventId
+    type: str
+    poll_id: str | None
+    session_id: str | None
+    result_version: int | None
+    recipient_count: int = Field(description="Everyone ever listed, late joiners included.")
+    created_at: Time
+    expires_at: Time
+    fanout: Fanout
+
+
+class EventPage(Answer):
+    items: list[EventSummary]
+    next_page: NextPage
+
+
+class Counts(Answer):
+    pending: int = 0
+    delivered: int = 0
+    acknowledged: int = 0
+    expired: int = 0
+
+
+class Attempt(Answer):
+    at: Time
+    number: int = Field(description="Counted per event, across late joiners and redrives.")
+    accepted: int = Field(description="Recipients whose node took the push.")
+    offline: int = Field(description="Recipients with no live node.")
+    error: str | None
+
+
+class EventReport(EventSummary):
+    counts: Counts
+    attempts: list[Attempt]
+
+
+class Moment(Answer):
+    at: Time
+    what: str
+    node: str | None
+
+
+class Explanation(Answer):
+    recipient: str
+    event_id: EventId
+    diagnosis: Diagnosis
+    summary: str
+    next_step: str
+    state: State | None = Field(description="Null when they are not a recipient.")
+    replayable: bool = Field(description="Whether a stream from before it would still get it.")
+    timeline: list[Moment]
+    nodes: Nodes
+    event: EventSummary
+
+
+class Node(Answer):
+    node: str
+    streams: int
+    recipients: int
+    seen_at: Time
+
+
+class NodePage(Answer):
+    items: list[Node]
+    next_page: NextPage
+
+
+class Redriven(Answer):
+    event_id: EventId
+    pending: int = Field(description="Recipients that it will be pushed to again.")
