@@ -19,6 +19,7 @@ from app.store.schema import require_current
 from worker.actors import declare_actors
 from worker.broker import OutboxBroker
 from worker.outbox import Outbox
+from worker.retention import Retention
 
 RECEIPT_JOBS = 2
 THREAD_CHECK_SECONDS = 1
@@ -50,6 +51,7 @@ async def work(settings: Settings, metrics_port: int | None) -> None:
     loops.start(repeat("wake-ups", pass_on_wakeup, settings.fault_pause), _watch(threads))
     for outbox in outboxes:
         loops.start(outbox.run_claims(), outbox.run_renewals(), outbox.run_settlements())
+    loops.start(Retention(settings, database).run())
     gc.freeze()
     log.info("working", concurrency=settings.worker_concurrency)
 

@@ -15,6 +15,10 @@ create table restante.events (
     recipient_count integer not null,
     -- recipient_count plus late joiners.
     slot_count integer not null,
+    -- slot_count when retention last found no row pending, so late joiners reopen the event.
+    swept_slots integer not null default 0,
+    -- slot_count when an api last added the event to its metrics.
+    counted_slots integer,
     created_at timestamptz not null,
     expires_at timestamptz not null
 );
@@ -26,6 +30,9 @@ create index events_by_session on restante.events (tenant, session_id, id)
     where session_id is not null;
 create index events_by_tenant on restante.events (tenant, id);
 create index events_by_expiry on restante.events (expires_at);
+create index events_unswept on restante.events (expires_at) where swept_slots < slot_count;
+create index events_uncounted on restante.events (id)
+    where counted_slots is distinct from slot_count;
 
 -- Never deleted, so seq never restarts. Only publishing locks these rows.
 create table restante.heads (

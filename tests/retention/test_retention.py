@@ -1,0 +1,223 @@
+import contextlib
+
+import pytest
+
+from tests.harness import metric, wait_for
+from tests.retention.rows import DAY, backdate, count, left_of, write_old
+
+KEPT = 7 * DAY
+
+
+@pytest.fixture(scope="module")
+def fleet(deploy):
+    """A server and two workers that take small batches, often."""
+    with deploy() as deployment:
+        deployment.settings.update(retention_interval=0.1, retention_batch_size=50)
+        with deployment.together():
+            deployment.serve()
+            deployment.worker()
+            deployment.worker()
+        yield deployment
+
+
+@pytest.fixture
+def tenant(fleet):
+    with contextlib.closing(fleet.tenant()) as tenant:
+        yield tenant
+
+
+@pytest.fixture
+def counted(fleet):
+    """How far a counter has risen during the test, summed over the workers."""
+
+    def read(name):
+        return sum(metric(worker, f"restante_{name}_total") for worker in fleet.workers)
+
+    before = {name: read(name) for name in ("expirations", "purged_rows")}
+    return lambda name: read(name) - before[name]
+
+
+def pending(tenant, event_id):
+    return count(tenant.sql, "inbox where pending and event_id = %s", [event_id])
+
+
+def fanned_out(tenant, answer):
+    wait_for(lambda: "jobs" not in left_of(tenant.sql, answer["event_id"]))
+    return answer["event_id"]
+
+
+def wait_for_a_purge(tenant):
+    """Returns once retention has had its chance at whatever was due before the call."""
+    marker = tenant.publish([])["event_id"]
+    backdate(tenant.sql, marker, KEPT + 1)
+    wait_for(lambda: not left_of(tenant.sql, marker))
+
+
+def test_only_rows_that_were_still_pending_count_as_expired(tenant, counted):
+    ana, ben = tenant.stream("ana"), tenant.stream("ben")
+    event_id = tenant.publish(["ana", "ben", "cy", "di"])["event_id"]
+    unexpired = tenant.publish(["cy"])["event_id"]
+    ana.event(), ben.event()
+    tenant.ack("ana", event_id)
+    wait_for(lambda: pending(tenant, event_id) == 2)
+
+    backdate(tenant.sql, event_id, 60)
+
+    wait_for(lambda: counted("expirations") == 2)
+    assert (pending(tenant, event_id), pending(tenant, unexpired)) == (0, 1)
+    assert left_of(tenant.sql, event_id)["inbox"] == 4
+    tenant.ack("cy", unexpired)
+    assert (
+        count(tenant.sql, "inbox where event_id = %s and acknowledged_at < now()", [event_id]) == 1
+    )
+
+
+def test_two_workers_count_each_expiry_once_whether_or_not_it_is_purged_at_once(tenant, counted):
+    write_old(tenant.sql, tenant.name, events=6, recipients=130, ago=60)
+    write_old(tenant.sql, tenant.name, events=6, recipients=130, ago=KEPT + 60)
+    wait_for(lambda: counted("purged_rows") == 780 and counted("expirations") >= 1560)
+    wait_for(lambda: count(tenant.sql, "events where tenant = %s", [tenant.name]) == 6)
+
+    tenant.sql(
+        "update restante.events set expires_at = now() - interval '8 days' where tenant = %s",
+        [tenant.name],
+    )
+
+    wait_for(lambda: counted("purged_rows") == 1560)
+    assert counted("expirations") == 1560
+
+
+def test_a_late_joiner_of_an_expired_poll_is_expired_too(tenant, counted):
+    event_id = tenant.close_poll("p", ["ana"])["event_id"]
+    backdate(tenant.sql, event_id, 60)
+    wait_for(lambda: count(tenant.sql, "events where id = %s and swept_slots = 1", [event_id]))
+
+    assert tenant.post("/v1/polls/p/recipients", {"recipients": ["ben"]}).json()["added"] == 1
+
+    wait_for(lambda: counted("expirations") == 2)
+    assert pending(tenant, event_id) == 0
+
+
+def test_a_purge_takes_all_of_an_event_past_the_cutoff_and_nothing_of_one_before_it(tenant):
+    old, kept = (
+        fanned_out(tenant, tenant.close_poll(poll, ["ana", "ben"], personal={"ana": 1}))
+        for poll in ("old", "kept")
+    )
+    tenant.ack("ana", kept)
+    for event_id, ago in ((kept, KEPT - 60), (old, KEPT + 60)):
+        tenant.sql(
+            "insert into restante.jobs (queue, event_id, exhausted_at)"
+            " values ('fanout', %s, now())",
+            [event_id],
+        )
+        backdate(tenant.sql, event_id, ago)
+
+    wait_for(lambda: not left_of(tenant.sql, old))
+
+    whole = {"events": 1, "inbox": 2, "personal": 1, "attempts": 1, "jobs": 1}
+    assert left_of(tenant.sql, kept) == whole
+    assert tenant.get("/v1/polls/old/result", sub="ana").status_code == 404
+    assert tenant.get("/v1/polls/kept/result", sub="ana").status_code == 200
+    assert count(tenant.sql, "acks where tenant = %s and seq = 2", [tenant.name]) == 1
+    assert tenant.close_poll("old", ["ana", "ben"], personal={"ana": 1})["event_id"] != old
+
+
+def test_a_cursor_older_than_retention_gets_its_gap_and_seq_goes_on(tenant):
+    stream = tenant.stream("ana")
+    published = [tenant.publish(["ana"])["event_id"] for _ in range(3)]
+    cursor = stream.event().id
+    stream.close()
+    for event_id in published:
+        backdate(tenant.sql, event_id, KEPT + 60)
+    wait_for(lambda: not count(tenant.sql, "events where tenant = %s", [tenant.name]))
+    newest = tenant.publish(["ana"])["event_id"]
+
+    stream = tenant.stream("ana", cursor)
+
+    gap = stream.until("inbox.gap").data
+    assert (gap["reason"], gap["missed"]) == ("expired", 2)
+    event = stream.event().data
+    assert (event["id"], event["seq"]) == (newest, 4)
+
+
+def test_a_locked_row_keeps_its_event_but_holds_up_no_other(fleet, tenant):
+    event_id = fanned_out(tenant, tenant.publish(["ana", "ben"]))
+    holder = fleet.connect()
+    holder.execute(
+        "select from restante.inbox where event_id = %s and recipient = 'ana' for update",
+        [event_id],
+    )
+    tenant.sql(
+        "update restante.events set expires_at = now() - interval '9 days' where id = %s",
+        [event_id],
+    )
+
+    wait_for_a_purge(tenant)
+    wait_for(lambda: left_of(tenant.sql, event_id) == {"events": 1, "inbox": 1})
+    holder.rollback()
+    wait_for(lambda: not left_of(tenant.sql, event_id))
+
+
+def test_a_late_joiner_who_races_the_purge_leaves_no_row_behind(fleet, tenant):
+    event_id = fanned_out(tenant, tenant.close_poll("p", ["ana"]))
+    holder = fleet.connect()
+    holder.execute("select from restante.inbox where event_id = %s for update", [event_id])
+    tenant.sql(
+        "update restante.events set expires_at = now() - interval '9 days' where id = %s",
+        [event_id],
+    )
+    joiner = fleet.connect()
+    joiner.execute("select restante.add_recipients(%s, 'p', '{ben}', null)", [tenant.name])
+    holder.rollback()
+
+    wait_for(lambda: left_of(tenant.sql, event_id) == {"events": 1})
+    wait_for_a_purge(tenant)
+    assert left_of(tenant.sql, event_id) == {"events": 1}
+    joiner.commit()
+    wait_for(lambda: not left_of(tenant.sql, event_id))
+
+
+def test_what_is_written_after_its_event_was_purged_goes_too(tenant):
+    alive = fanned_out(tenant, tenant.publish(["ana"]))
+    [row] = tenant.sql(
+        """with gone as (select restante.new_event_id(now() - interval '9 days') as id),
+        attempt as (insert into restante.attempts (event_id, at) select id, now() from gone)
+        insert into restante.jobs (queue, event_id, exhausted_at)
+        select 'fanout', id, now() from gone returning event_id"""
+    )
+
+    wait_for(lambda: not left_of(tenant.sql, row["event_id"]))
+    assert left_of(tenant.sql, alive)["attempts"] == 1
+
+
+def test_exhausted_receipts_are_kept_for_the_retention_period_and_no_longer(tenant):
+    old, recent = tenant.sql(
+        """insert into restante.jobs (queue, receipts, exhausted_at)
+        select 'receipts', '[]', now() - days * interval '1 day' from unnest('{8,6}'::int[]) days
+        returning id"""
+    )
+
+    wait_for(lambda: not count(tenant.sql, "jobs where id = %s", [old["id"]]))
+    assert count(tenant.sql, "jobs where id = %s", [recent["id"]])
+
+
+def test_a_row_whose_receipt_is_still_in_the_outbox_is_not_counted_as_expired(tenant, counted):
+    event_id = fanned_out(tenant, tenant.publish(["ana", "ben"]))
+    [job] = tenant.sql(
+        """insert into restante.jobs (queue, created_at, run_at, receipts) values (
+            'receipts', now() - interval '90 s', now() + interval '1 hour',
+            json_build_array(json_build_object(
+                'event_id', %s::text, 'at', date_part('epoch', now()) - 90,
+                'node', 'a', 'recipients', 'ana'
+            ))
+        ) returning id""",
+        [event_id],
+    )
+    backdate(tenant.sql, event_id, 60)
+    wait_for_a_purge(tenant)
+    assert pending(tenant, event_id) == 2
+
+    tenant.sql("update restante.jobs set run_at = now() where id = %s", [job["id"]])
+
+    wait_for(lambda: pending(tenant, event_id) == 0 and counted("expirations"))
+    assert counted("expirations") == 1

@@ -1,0 +1,76 @@
+"""Counts what has expired, and deletes what has been kept long enough. Every worker runs it."""
+
+import asyncio
+import time
+
+from app import metrics
+from app.domain.errors import Unavailable
+from app.logs import log
+from app.loops import repeat
+from app.settings import Settings
+from app.store import retention as store
+from app.store.database import Database, Row
+
+# How many receipt intervals a gateway gets to queue the receipt of a write made just in time.
+RECEIPT_INTERVALS = 4
+# A batch that took less than this share of its time limit may be doubled.
+QUICK = 0.2
+
+
+class Retention:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._settings = settings
+        self._database = database
+        # Each statement has a batch size of its own, or a quick one would undo a slow one's.
+        self._sizes: dict[str, int] = {}
+
+    async def run(self) -> None:
+        await repeat("retention", self._round, self._settings.fault_pause)
+
+    async def _round(self) -> None:
+        settings = self._settings
+        ends_at = time.monotonic() + settings.retention_interval
+        # Fixed for the round, or steady traffic would keep it going with tiny batches.
+        cutoffs = await store.read_cutoffs(
+            self._database,
+            settings.retention_seconds,
+            settings.receipt_interval * RECEIPT_INTERVALS,
+        )
+        steps = [self._expire, self._purge, self._purge_orphans]
+        while steps := [step for step in steps if await step(cutoffs)]:
+            if time.monotonic() >= ends_at:
+                return
+        await asyncio.sleep(ends_at - time.monotonic())
+
+    async def _expire(self, cutoffs: store.Cutoffs) -> bool:
+        """Like the other steps, says whether it got anything done."""
+        [row] = await self._batch(store.EXPIRE_ROWS, cutoffs)
+        metrics.EXPIRATIONS.inc(row.expired)
+        return bool(await self._batch(store.MARK_SWEPT, cutoffs) or row.expired)
+
+    async def _purge(self, cutoffs: store.Cutoffs) -> bool:
+        [row] = await self._batch(store.PURGE_ROWS, cutoffs)
+        # Whichever statement ends a row's `pending` counts it, so it is counted once.
+        metrics.EXPIRATIONS.inc(row.expired)
+        metrics.PURGED_ROWS.inc(row.purged)
+        return bool(await self._batch(store.PURGE_EVENTS, cutoffs) or row.purged or row.others)
+
+    async def _purge_orphans(self, cutoffs: store.Cutoffs) -> bool:
+        return bool(await self._batch(store.PURGE_ORPHANS, cutoffs))
+
+    async def _batch(self, statement: str, cutoffs: store.Cutoffs) -> list[Row]:
+        largest = self._settings.retention_batch_size
+        while True:
+            size = self._sizes.get(statement, largest)
+            started_at = time.monotonic()
+            try:
+                rows = await store.run_batch(self._database, statement, cutoffs, size)
+            except Unavailable as error:
+                if size == 1 or not store.timed_out(error):
+                    raise
+                self._sizes[statement] = max(1, size // 4)
+                log.warning("a retention batch timed out", next_size=self._sizes[statement])
+                continue
+            if time.monotonic() - started_at < self._database.timeout * QUICK:
+                self._sizes[statement] = min(largest, size * 2)
+            return rows
