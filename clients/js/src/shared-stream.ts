@@ -5,6 +5,8 @@ import { backoff, pause } from "./retry.js";
 import type { Context } from "./tab.js";
 
 const IDLE_TIMEOUT_MS = 40_000;
+/** A request may go out on a kept-alive socket that died with the network. Grows with failures. */
+const OPEN_TIMEOUT_MS = 10_000;
 const TICK_MS = 1000;
 /** A tick this late, with nothing heard meanwhile, means that the machine slept. */
 const SLEEP_MS = 5000;
@@ -29,6 +31,7 @@ export class SharedStream {
   /** A new tab leads at once, which has its stored cursor checked and replays what it missed. */
   #steal = true;
   #failures = 0;
+  #opening = false;
   #heardAt = Date.now();
 
   constructor(
@@ -82,12 +85,14 @@ export class SharedStream {
     if (signal.aborted) return;
     const { api, inbox, report } = this.#context;
     this.leading = true;
+    this.#opening = true;
     this.#heardAt = Date.now();
     let retryMs = 0;
     try {
       const query = new URLSearchParams({ last_event_id: this.#cursor() ?? "" });
       await readFrames(await api.request(`v1/stream?${query}`, { inbox, signal }), {
         onBytes: () => {
+          this.#opening = false;
           this.#heardAt = Date.now();
         },
         onRetry: (ms) => {
@@ -111,6 +116,7 @@ export class SharedStream {
     } catch (error) {
       if (!signal.aborted) report(error);
     }
+    this.#opening = false;
     // A cookie can come to name another user without this page knowing.
     if (api.usesCookie) api.forgetLogin();
     if (signal.aborted) return;
@@ -138,14 +144,14 @@ export class SharedStream {
     const idleMs = options.idleTimeoutMs ?? IDLE_TIMEOUT_MS;
     // Followers wait longer, so that the leader acts first and they do not all act together.
     const followerIdleMs = idleMs * (1.25 + Math.random() / 4) + TICK_MS;
-    const reopen = () => {
+    const reopen = (failures: number) => {
       this.#heardAt = Date.now();
       if (!this.leading) return;
-      this.#tell({ failures: 0 });
+      this.#tell({ failures });
       this.takeOver();
     };
-    addEventListener("online", reopen, { signal });
-    addEventListener("offline", reopen, { signal });
+    addEventListener("online", () => reopen(0), { signal });
+    addEventListener("offline", () => reopen(0), { signal });
 
     let tickedAt = Date.now();
     return setInterval(() => {
@@ -154,8 +160,11 @@ export class SharedStream {
       const silence = now - this.#heardAt;
       const slept = now - tickedAt > SLEEP_MS && this.#heardAt <= tickedAt;
       tickedAt = now;
-      if (slept || (this.leading && silence > idleMs)) {
-        reopen();
+      const openMs = this.#opening ? OPEN_TIMEOUT_MS * Math.max(1, this.#failures) : idleMs;
+      if (slept) {
+        reopen(0);
+      } else if (this.leading && silence > Math.min(idleMs, openMs)) {
+        reopen(this.#failures + 1);
       } else if (silence > followerIdleMs) {
         setState("reconnecting");
         this.takeOver();

@@ -1,0 +1,72 @@
+"""The npm package, used as a product would: packed, installed, type-checked and bundled."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.harness import require
+
+SOURCE = Path(__file__).parents[2] / "clients" / "js"
+MAIN = """
+import { StrictMode } from "react";
+import { createRoot } from "react-dom/client";
+import { Inbox } from "./Inbox.js";
+
+declare const fetchToken: () => Promise<string>;
+const url = new URLSearchParams(location.search).get("service") ?? "";
+createRoot(document.body.appendChild(document.createElement("div"))).render(
+  <StrictMode><Inbox url={url} token={fetchToken} /></StrictMode>,
+);
+"""
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    """A React project that has installed the packed client."""
+    require("node")
+    npm = require("npm")
+    if not (SOURCE / "node_modules").exists():
+        run(npm, "ci", "--ignore-scripts", cwd=SOURCE)
+    folder = tmp_path_factory.mktemp("app")
+    run(npm, "pack", "--pack-destination", folder, cwd=SOURCE)
+    (folder / "package.json").write_text(json.dumps({"type": "module"}))
+    run(npm, "install", "--offline", "--no-audit", next(folder.glob("*.tgz")), cwd=folder)
+    for name in ("react", "react-dom", "@types"):
+        (folder / "node_modules" / name).symlink_to(SOURCE / "node_modules" / name)
+    shutil.copy(SOURCE / "examples" / "react" / "Inbox.tsx", folder)
+    (folder / "main.tsx").write_text(MAIN)
+    return folder
+
+
+def test_the_react_example_type_checks_against_the_packed_types(app):
+    options = ["--noEmit", "--strict", "--jsx", "react-jsx", "--module", "nodenext"]
+    run(SOURCE / "node_modules/.bin/tsc", *options, "main.tsx", cwd=app)
+
+
+def test_the_react_example_lists_counts_and_marks_read(app, site, product, service):
+    options = ["--bundle", "--jsx=automatic", f"--outfile={site.folder}/react.js"]
+    run(SOURCE / "node_modules/.bin/esbuild", *options, "main.tsx", cwd=app)
+    service.publish(["ana"], {"title": "<b>First</b>"})
+    page = product.blank_tab(f"{site.url}/?service={service.url}").page
+    page.add_script_tag(url="/react.js")
+    expect(page.get_by_role("heading")).to_have_text("1 unread")
+
+    service.publish(["ana"], {"title": "Second"})
+    service.publish(["ana"], {"title": "Third"})
+    expect(page.locator("li span")).to_have_text(["Third", "Second", "<b>First</b>"])
+    expect(page.get_by_role("status")).to_have_text("New: Third")
+
+    page.get_by_role("button", name="Mark read").first.click()
+    expect(page.get_by_role("heading")).to_have_text("2 unread")
+    page.get_by_role("button", name="Mark all read").click()
+    expect(page.get_by_role("heading")).to_have_text("0 unread")
+    assert len(product.sent("/stream")) == 1, "StrictMode's first mount must leave nothing open"
