@@ -2,7 +2,7 @@
 
 import click
 
-from app.cli import close, listen, service, support
+from app.cli import close, dev, listen, service, support
 from app.domain.errors import StartupError
 
 
@@ -20,6 +20,7 @@ def main() -> None:
     """Hold each notification until its recipient collects it."""
 
 
+main.add_command(dev.dev)
 main.add_command(service.migrate)
 main.add_command(service.serve)
 main.add_command(service.worker)

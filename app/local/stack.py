@@ -1,0 +1,124 @@
+"""Everything that `restante dev` runs, started and stopped in order."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from app.domain.errors import StartupError
+from app.local.ports import HOST
+from app.local.process import Process
+from app.local.services import PYTHON, Server, Worker, migrate
+from app.local.stores import Postgres, Valkey, kept_secret
+from app.settings import Settings, load_settings, variable
+
+CALM = {"log_format": "text", "log_level": "warning"}
+
+
+class DevServer(Server):
+    program = (*PYTHON, "-m", "app.local.dev_server")
+
+
+@dataclass(frozen=True)
+class Stack:
+    url: str
+    folder: Path
+    settings: Settings
+    secret_file: Path | None
+    log: Path
+    processes: list[Process]
+
+    def follow(self) -> Iterator[str]:
+        """What the server and the worker print, for as long as every process runs."""
+        with self.log.open(errors="replace") as log:
+            while True:
+                ended = [process for process in self.processes if not process.running]
+                if text := log.read():
+                    yield text
+                if ended:
+                    raise StartupError(
+                        f"{ended[0].name} ended with code {ended[0].returncode}; "
+                        f"see {ended[0].log}, then start again"
+                    )
+                time.sleep(0.2)
+
+
+@contextlib.contextmanager
+def running(folder: Path, port: int) -> Iterator[Stack]:
+    for name in (variable("database_url"), variable("redis_url")):
+        if os.environ.pop(name, None):
+            print(f"Ignoring {name}: dev runs its own Postgres and Valkey.", file=sys.stderr)
+    settings = load_settings()
+
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(_only_user(folder, port))
+        _check_free(port)
+        secret_file = None if settings.jwt_secret else folder / "jwt-secret"
+        if secret_file:
+            settings = settings.model_copy(update={"jwt_secret": kept_secret(secret_file)})
+        postgres, valkey = Postgres(folder / "postgres"), Valkey(folder / "valkey")
+        print("Starting Postgres, Valkey, a server and a worker", file=sys.stderr)
+
+        chosen: dict[str, Any] = {
+            **CALM,
+            **settings.model_dump(exclude_unset=True),
+            "database_url": postgres.url,
+            "redis_url": valkey.url,
+            "metrics_host": HOST,
+        }
+        log = folder / "restante.log"
+        log.write_text("")
+        server, worker = DevServer(log, port=port, node_id="dev", **chosen), Worker(log, **chosen)
+        # Stopped in reverse: the server's last receipts still find a worker and a database.
+        processes = [postgres, valkey, worker, server]
+        for process in processes:
+            undo.callback(process.stop)
+        postgres.start()
+        valkey.start()
+        migrate(postgres.url)
+        worker.start(wait=False)
+        server.start()
+        worker.wait_ready()
+        yield Stack(server.url, folder, settings, secret_file, log, processes)
+
+
+@contextlib.contextmanager
+def _only_user(folder: Path, port: int) -> Iterator[None]:
+    try:
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o711)
+        lock = (folder / "lock").open("a+")
+    except OSError as error:
+        raise StartupError(
+            f"cannot keep data in {folder} ({error.strerror}); choose another with --data-dir"
+        ) from None
+    with lock:
+        try:
+            # The kernel releases it however we end, so it is never stale.
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            raise StartupError(
+                f"another `restante dev` ({lock.read()}) is using {folder}; "
+                "stop it, or give this one its own --data-dir and --port"
+            ) from None
+        lock.truncate(0)
+        print(f"process {os.getpid()}, port {port}", end="", file=lock, flush=True)
+        yield
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise StartupError(
+            f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); "
+            "choose another with --port"
+        ) from None

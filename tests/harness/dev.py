@@ -1,0 +1,37 @@
+import re
+import subprocess
+
+from app.local.ports import free_port
+from app.local.process import Process
+from app.local.services import RESTANTE, environment
+
+
+class Dev(Process):
+    """`restante dev` on `folder`, which belongs under `scratch`. Use it as a context manager."""
+
+    def __init__(self, folder, port=None, *, restante=RESTANTE, cwd=None, **settings):
+        port = port or free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.cwd = cwd
+        command = [*restante, "dev", "--port", str(port), "--data-dir", folder]
+        log = folder.with_name(f"{folder.name}-{port}.log")
+        log.unlink(missing_ok=True)
+        super().__init__(command, log, port=port, env=environment(**settings), name="dev", cwd=cwd)
+
+    def ready(self):
+        return "Ctrl-C" in self.output()
+
+    def paste(self, name, extra=""):
+        """Run the printed `restante NAME` command in a shell, and return what it prints."""
+        [line] = re.findall(rf"^  (.*\S {name} .*)$", self.output(), re.MULTILINE)
+        done = subprocess.run(
+            f"{line} {extra}",
+            shell=True,
+            env=environment(),
+            cwd=self.cwd,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout

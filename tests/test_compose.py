@@ -1,0 +1,184 @@
+"""compose.yaml as Compose reads it, and its nginx configuration in front of real processes."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import pytest
+
+from app.cli.main import main
+from app.local import programs
+from app.local.ports import HOST, free_port
+from app.local.process import Process
+from app.settings import Settings, variable
+from tests.harness import Stream, require, wait_for
+
+ROOT = Path(__file__).parent.parent
+SECRETS = {"POSTGRES_PASSWORD": "p@ss/word", "RESTANTE_JWT_SECRET": "s" * 32}
+MIB = 1024 * 1024
+
+
+def compose_config(folder, variables):
+    shutil.copy(ROOT / "compose.yaml", folder)
+    (folder / ".env").write_text("".join(f"{k}={v}\n" for k, v in variables.items()))
+    command = [programs.install("docker-compose") / "docker-compose", "config", "--format=json"]
+    return subprocess.run(
+        command, cwd=folder, env={"HOME": str(folder)}, capture_output=True, text=True
+    )
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    variables = {**SECRETS, "RESTANTE_LOG_LEVEL": "debug"}
+    done = compose_config(tmp_path_factory.mktemp("compose"), variables)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)["services"]
+
+
+@pytest.fixture(scope="module")
+def site(deploy):
+    """The processes of compose.yaml behind deploy/nginx.conf, changed only in its addresses."""
+    program = require("nginx")
+    with deploy() as deployment:
+        with deployment.together():
+            processes = {
+                "api": deployment.serve("api"),
+                "gateway-a": deployment.serve("gateway", "gateway-a"),
+                "gateway-b": deployment.serve("gateway", "gateway-b"),
+                "worker": deployment.worker(),
+            }
+        port, folder = free_port(), deployment.folder
+        text = (ROOT / "deploy/nginx.conf").read_text()
+        text = re.sub(r"([\w-]+):8000", lambda m: f"{HOST}:{processes[m[1]].port}", text)
+        text = text.replace("listen 8080", f"listen {HOST}:{port}").replace("/tmp/", f"{folder}/")
+        (folder / "nginx.conf").write_text(text)
+        command = [program, "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off;"]
+        nginx = deployment.start(Process(command, folder / "nginx.log", port=port))
+        yield SimpleNamespace(
+            url=f"http://{HOST}:{port}",
+            nginx=nginx,
+            processes=processes,
+            gateways=deployment.servers[1:],
+            tenant=deployment.tenant,
+        )
+
+
+@pytest.mark.parametrize("missing", SECRETS)
+def test_compose_has_no_default_secret(tmp_path, missing):
+    done = compose_config(tmp_path, {k: v for k, v in SECRETS.items() if k != missing})
+    assert done.returncode != 0
+    assert f"{missing} is missing a value: set it in .env" in done.stderr
+
+
+def test_our_containers_get_commands_and_settings_that_exist(services):
+    ours = {name: service for name, service in services.items() if "build" in service}
+    assert ours.keys() == {"migrate", "api", "gateway-a", "gateway-b", "worker"}
+    for name, service in ours.items():
+        command, *arguments = service["command"]
+        main.commands[command].make_context(command, arguments)
+        settings = {key for key in service["environment"] if key.startswith("RESTANTE_")}
+        assert settings <= set(map(variable, Settings.model_fields))
+        assert service["environment"]["RESTANTE_LOG_LEVEL"] == "debug"
+        if name != "migrate":
+            assert service["depends_on"]["migrate"]["condition"] == "service_completed_successfully"
+
+
+def test_only_nginx_is_published_and_all_that_stays_up_has_a_health_check(services):
+    published = [(name, p["host_ip"]) for name, s in services.items() for p in s.get("ports", [])]
+    assert published == [("nginx", HOST)]
+    assert [name for name, s in services.items() if "healthcheck" not in s] == ["migrate"]
+
+
+@pytest.mark.parametrize("name", ["api", "gateway-a", "worker"])
+def test_a_health_check_passes_only_on_a_running_process(services, site, name):
+    _, _, *arguments = services[name]["healthcheck"]["test"]
+
+    def check(port):
+        aimed = [re.sub(r":\d+/", f":{port}/", argument) for argument in arguments]
+        env = {"PATH": os.defpath}
+        return subprocess.run([sys.executable, *aimed], env=env, capture_output=True).returncode
+
+    assert check(site.processes[name].port) == 0
+    assert check(free_port()) == 1
+
+
+def test_asking_for_gzip_headers_come_at_once_and_each_event_arrives(site):
+    tenant = site.tenant()
+    headers = {"Accept-Encoding": "gzip"}
+    streams = [tenant.stream("ana", via=site, headers=headers) for _ in range(4)]
+    assert {stream.frames[0].data["node"] for stream in streams} == {"gateway-a", "gateway-b"}
+    for seq in (1, 2, 3):
+        closed = tenant.close_poll(f"poll-{seq}", ["ana"], via=site)
+        assert [stream.event().data["id"] for stream in streams] == [closed["event_id"]] * 4
+    assert tenant.ack("ana", streams[0].cursor, via=site)["acknowledged_seq"] == 3
+    assert tenant.get("/v1/support/inbox?recipient=ana", via=site).json()["head_seq"] == 3
+    assert len(tenant.get("/v1/inbox?limit=2", sub="ana", via=site).json()["items"]) == 2
+
+
+@pytest.mark.parametrize("poll_id", ["a/result", "a/../b", "a//b", "50% ?#é", "x.html"])
+def test_a_poll_id_reaches_the_right_role_unchanged(site, poll_id):
+    tenant = site.tenant()
+    assert tenant.close_poll(poll_id, ["ana"], via=site)["poll_id"] == poll_id
+    result = tenant.get(f"/v1/polls/{quote(poll_id, safe='')}/result", sub="ana", via=site)
+    assert result.json()["poll_id"] == poll_id
+
+
+def test_a_body_of_32_mib_passes_and_one_more_byte_gets_the_services_own_code(site):
+    tenant = site.tenant()
+    body = b'{"recipients": ["ana"], "result": {}}'.ljust(32 * MIB)
+    options = {"headers": {"Content-Type": "application/json"}}
+    assert tenant.post("/v1/polls/p/close", content=body, via=site, **options).status_code == 201
+    refused = tenant.post("/v1/polls/p/close", content=body + b" ", via=site, **options)
+    direct = tenant.post("/v1/polls/p/close", content=body + b" ", **options)
+    assert refused.status_code == 413
+    assert refused.headers["content-type"] == "application/problem+json"
+    assert refused.json()["code"] == direct.json()["code"]
+
+
+def test_an_event_source_outlasts_the_loss_of_every_gateway_and_no_token_is_logged(site, page):
+    tenant = site.tenant()
+    token = tenant.token("ana")
+    page.goto(f"{site.url}/healthz")
+    page.evaluate(
+        """token => {
+            window.seen = [];
+            const source = new EventSource(`/v1/stream?access_token=${token}`);
+            source.onmessage = message => seen.push(JSON.parse(message.data).seq);
+            source.addEventListener("inbox.close", m => seen.push(JSON.parse(m.data).reason));
+        }""",
+        token,
+    )
+
+    def seen():
+        return page.evaluate("seen")
+
+    tenant.close_poll("before", ["ana"], via=site)
+    wait_for(lambda: seen() == [1])
+    for gateway in site.gateways:
+        gateway.kill()
+    try:
+        wait_for(lambda: "unavailable" in seen())
+        tenant.close_poll("during", ["ana"], via=site)
+        refused = tenant.get(f"/v1/inbox?access_token={token}", sub="ana", via=site)
+        assert (refused.status_code, refused.json()["code"]) == (503, "unavailable")
+        assert refused.headers["retry-after"] == "1"
+        with Stream(site.url, token, headers={"Origin": "https://quiz.example.com"}) as stream:
+            assert stream.headers["access-control-allow-origin"] == "https://quiz.example.com"
+            [only] = stream
+            assert (only.event, only.id) == ("inbox.close", None)
+            assert 500 <= only.retry <= 3000
+        site.gateways[0].start()
+        wait_for(lambda: 2 in seen())
+    finally:
+        for gateway in site.gateways:
+            if not gateway.running:
+                gateway.start()
+    assert [item for item in seen() if item != "unavailable"] == [1, 2]
+    assert '"path":"/v1/stream"' in site.nginx.output()
+    assert token not in site.nginx.output()

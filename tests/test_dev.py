@@ -1,0 +1,117 @@
+"""`restante dev`, as a person at a terminal meets it."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+
+import httpx
+import psutil
+import pytest
+
+from app.local.ports import HOST, free_port
+from app.local.process import alive, wait_gone
+from app.local.services import RESTANTE, environment
+from tests.harness import Stream
+from tests.harness.dev import Dev
+
+ORIGIN = "https://quiz.example.com"
+
+
+@pytest.fixture(scope="module")
+def folder(scratch):
+    return scratch / "dev's data"
+
+
+def family(dev):
+    return psutil.Process(dev.pid).children(recursive=True)
+
+
+def refusal(*arguments, **settings):
+    command = [*RESTANTE, "dev", *map(str, arguments)]
+    done = subprocess.run(
+        command, env=environment(**settings), capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 1
+    [line] = done.stderr.splitlines()
+    return line
+
+
+def test_the_printed_commands_work_and_data_outlives_ctrl_c_and_kill_9(folder):
+    with Dev(folder, allowed_origins=ORIGIN, database_url=f"postgres://{HOST}:1/unused") as dev:
+        assert "Ignoring RESTANTE_DATABASE_URL" in dev.output()
+        assert "for 2 recipients" in dev.paste("close")
+        assert '"yes":3' in dev.paste("listen", "--count 1").replace(" ", "")
+        bo = dev.paste("token").strip()
+
+        [staff] = re.findall(r"^  (ey\S+)$", dev.output(), re.MULTILINE)
+        inbox = httpx.get(
+            f"{dev.url}/v1/support/inbox?recipient=ana",
+            headers={"Authorization": f"Bearer {staff}"},
+        )
+        assert [item["state"] for item in inbox.json()["items"]] == ["acknowledged"]
+        assert httpx.get(f"{dev.url}/docs").status_code == 200
+        with Stream(dev.url, bo, headers={"Origin": ORIGIN}) as stream:
+            assert stream.headers["access-control-allow-origin"] == ORIGIN
+            first = stream.event().data
+
+            children = family(dev)
+            listening = [
+                connection.laddr.ip
+                for child in children
+                if alive(child)
+                for connection in child.net_connections("tcp")
+                if connection.status == psutil.CONN_LISTEN
+            ]
+            assert set(listening) == {HOST}
+
+            second = refusal("--port", free_port(), "--data-dir", folder)
+            assert f"(process {dev.pid}, port {dev.port}) is using {folder}" in second
+
+            os.killpg(dev.pid, signal.SIGINT)
+            assert stream.until("inbox.close").data == {"reason": "draining"}
+        assert dev.wait() == 0
+        assert [child for child in children if alive(child)] == []
+        assert dev.output().endswith("Press Ctrl-C to stop.\n")
+
+    with Dev(folder, dev.port) as dev:
+        children = family(dev)
+        os.kill(dev.pid, signal.SIGKILL)
+        dev.wait()
+
+    with Dev(folder, dev.port) as dev:
+        assert wait_gone(children)
+        # As in a power cut: nothing gets to tidy up.
+        dev.kill()
+
+    with Dev(folder, dev.port) as dev, Stream(dev.url, bo) as stream:
+        assert stream.event().data == first
+
+        children = family(dev)
+        [worker] = [child for child in children if child.cmdline()[2:4] == ["-m", "worker"]]
+        worker.kill()
+        assert dev.wait() == 1
+        assert "Error: the worker ended with code -9" in dev.output()
+        assert [child for child in children if alive(child)] == []
+
+
+def test_a_busy_port_is_named_with_the_way_out(folder):
+    port = free_port()
+    with socket.create_server((HOST, port)):
+        assert refusal("--port", port, "--data-dir", folder) == (
+            f"Error: cannot listen on port {port} (Address already in use); "
+            "choose another with --port"
+        )
+
+
+def test_a_bad_setting_stops_it_before_anything_is_created(tmp_path):
+    line = refusal("--data-dir", tmp_path / "data", jwt_secret="short")
+    assert "RESTANTE_JWT_SECRET" in line
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_that_cannot_be_made_is_named_with_the_way_out(tmp_path):
+    (tmp_path / "file").touch()
+    line = refusal("--data-dir", tmp_path / "file/data")
+    assert line.endswith("file/data (Not a directory); choose another with --data-dir")
