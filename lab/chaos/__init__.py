@@ -1,0 +1,1 @@
+"""Breaks a real deployment during traffic, records what callers saw, and checks the record."""

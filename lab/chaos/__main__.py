@@ -1,0 +1,66 @@
+"""What `scripts/chaos` runs."""
+
+import dataclasses
+import gc
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from app.domain.errors import StartupError
+from lab.chaos.history import Unreadable
+from lab.chaos.report import judge
+from lab.chaos.run import HISTORY, SIZES, run
+
+
+@click.group()
+def main() -> None:
+    """Break a private deployment during traffic, and check that nothing was lost."""
+
+
+@main.command("run")
+@click.option("--size", type=click.Choice(list(SIZES)), default="short", show_default=True)
+@click.option("--seed", type=int, default=1, show_default=True)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A new or empty folder for the history and the logs.  [default: a temporary one, kept]",
+)
+@click.option(
+    "--broken-gateway", is_flag=True, help="Have one gateway drop writes. The check must fail."
+)
+def run_and_check(size: str, seed: int, out: Path | None, broken_gateway: bool) -> None:
+    """Record a history and check it."""
+    out = (out or Path(tempfile.mkdtemp(prefix="restante-chaos-"))).resolve()
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        if any(out.iterdir()):
+            raise click.BadParameter(f"{out} is not empty", param_hint="--out")
+        click.echo(f"Recording into {out / HISTORY}", err=True)
+        options = dataclasses.replace(SIZES[size], seed=seed, broken_gateway=broken_gateway)
+        path = run(options, out)
+    except (OSError, StartupError) as error:
+        raise click.ClickException(str(error)) from None
+    _conclude(path)
+
+
+@main.command("check")
+@click.argument("history", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def check_again(history: Path) -> None:
+    """Check a recorded HISTORY. Nothing is started."""
+    _conclude(history)
+
+
+def _conclude(path: Path) -> None:
+    # Millions of records are kept to the end, and the collector would walk them again and again.
+    gc.disable()
+    try:
+        report = judge(path)
+    except Unreadable as error:
+        raise click.ClickException(f"cannot check {path}: {error}") from None
+    click.echo(report)
+    sys.exit(not report.passed)
+
+
+main(prog_name="scripts/chaos")

@@ -1,0 +1,201 @@
+"""Follows one device through all its streams: each frame must be the next of its inbox."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lab.chaos.check.facts import Facts, Rule, Violation
+from lab.chaos.check.inboxes import InboxVersions
+from lab.chaos.history import Ack, Calm, End, Gap, Notification, Open, Ready, Seen
+
+
+@dataclass
+class Connection:
+    opened: Open
+    # When it read each event.
+    reads: dict[str, float] = field(default_factory=dict)
+    # Past this seq, things may have been written to it and never read. Until `unread_until`.
+    unread_after: int = 0
+    unread_until: float = math.inf
+
+
+class Acked(NamedTuple):
+    call: Ack
+    seq: int
+    timelines: frozenset[int]
+
+
+class Walk:
+    def __init__(self, facts: Facts, versions: InboxVersions, seen: list[Seen | Calm]) -> None:
+        self._facts = facts
+        self._versions = versions
+        self._seen = seen
+        self._seq = 0
+        # The timelines that agree with everything it has seen.
+        self._timelines = set(facts.timelines)
+        self._owed_gap = False
+        self._skipped: dict[int, str] = {}
+        self.connections: list[Connection] = []
+        self.acks: list[Acked] = []
+        self.fresh_starts: list[tuple[Open, Ready]] = []
+
+    def check(self) -> Iterator[Violation]:
+        for record in self._seen:
+            if found := self._step(record):
+                who = "a device" if isinstance(record, Calm) else f"device {record.device}"
+                yield Violation(found.rule, f"{who} at {record.at:.3f}: {found.detail}")
+        for detail in self._skipped.values():
+            yield Violation("loss", detail)
+
+    def _step(self, record: Seen | Calm) -> Violation | None:
+        match record:
+            case Notification():
+                return self._notification(record)
+            case Open():
+                self.connections.append(Connection(record))
+                return None
+            case Ready():
+                return self._ready(record)
+            case Gap():
+                return self._gap(record)
+            case End():
+                return self._end(record)
+            case Ack():
+                return self._ack(record)
+            case Calm():
+                return self._calm(record)
+
+    def _notification(self, seen: Notification) -> Violation | None:
+        facts, inbox, seq = self._facts, self._versions.inbox, seen.seq
+        connection = self.connections[-1]
+        connection.reads[seen.event_id] = seen.at
+        if seq <= self._seq:
+            if self._skipped.pop(seq, None):
+                return Violation("order", f"got seq {seq} after {self._seq}")
+            return Violation("repeat", f"got seq {seq} again after {self._seq}")
+        for skipped in range(self._seq + 1, seq):
+            self._skipped[skipped] = f"device {seen.device} at {seen.at:.3f}: never got {skipped}"
+        agreeing = {t for t in self._timelines if self._versions[t].order.get(seq) == seen.event_id}
+        self._move(seq, agreeing)
+
+        event = facts.events.get(seen.event_id)
+        if event is None:
+            return Violation("content", f"got {seen.event_id}, which was never stored")
+        if event.tenant != inbox.tenant or event.key not in facts.addressed[inbox]:
+            return Violation("another's event", f"got {event.tenant} {event.key}")
+        if (seen.key, seen.checksum) != (event.key, facts.addressed[inbox][event.key].checksum):
+            return Violation("content", f"seq {seq} is not what was published as {event.key}")
+        if event.expires_at < connection.opened.at:
+            return Violation("late", f"seq {seq} had expired before its stream was opened")
+        if self._owed_gap:
+            self._owed_gap = False
+            return Violation("missing gap", "an invalid cursor was passed over in silence")
+        if not agreeing:
+            if any(version.order.get(seq) == seen.event_id for version in self._versions):
+                return Violation("missing gap", f"crossed a restore in silence at seq {seq}")
+            return Violation("order", f"got {event.key} as seq {seq}, which is not its place")
+        return None
+
+    def _ready(self, ready: Ready) -> Violation | None:
+        opened, was = self.connections[-1].opened, self._seq
+        if ready.inbox != self._versions.inbox:
+            return Violation("another's event", f"was given the stream of {'/'.join(ready.inbox)}")
+        if opened.cursor == "none":
+            self.fresh_starts.append((opened, ready))
+            self._owed_gap = False
+            self._move(ready.seq, self._timelines_during(ready.at))
+        elif opened.cursor == "invalid" or self._owed_gap:
+            self._start_over()
+            if ready.seq:
+                return Violation("missing gap", f"an invalid cursor was taken as {ready.seq}")
+        elif ready.seq == 0 and was:
+            lost = self._lost_to_restore(ready.at)
+            self._start_over()
+            if not lost:
+                return Violation("unjustified gap", f"its cursor at seq {was} was refused")
+        elif ready.seq != was:
+            self._move(ready.seq, self._timelines)
+            rule: Rule = "loss" if ready.seq > was else "repeat"
+            return Violation(rule, f"resumed at seq {ready.seq}, not {was}")
+        self.connections[-1].unread_after = self._seq
+        return None
+
+    def _gap(self, gap: Gap) -> Violation | None:
+        after, timelines, owed = self._seq, self._timelines, self._owed_gap
+        found = None
+        if gap.reason == "unknown_cursor":
+            if not (owed or self._lost_to_restore(gap.at)):
+                found = Violation("unjustified gap", f"its cursor at seq {after} was refused")
+            after, timelines = 0, self._timelines_during(gap.at)
+        elif owed:
+            found = Violation("missing gap", "an invalid cursor was passed over in silence")
+        elif gap.reason != "expired" or gap.seq <= after or gap.missed != gap.seq - after:
+            found = Violation("unjustified gap", f"{gap} does not fit its position, {after}")
+        excusing = {t for t in timelines if self._versions[t].excuses(after, gap.seq, gap.at)}
+        self._owed_gap = False
+        self._move(gap.seq, excusing)
+        if not excusing:
+            return Violation(
+                "unjustified gap", f"not all of seq {after + 1} to {gap.seq} was expired or erased"
+            )
+        return found
+
+    def _end(self, end: End) -> Violation | None:
+        connection = self.connections[-1]
+        connection.unread_until = -math.inf if end.whole else end.at
+        if not end.whole:
+            # A gateway that is paused or cut off learns of the end only when that fault is over.
+            node = connection.opened.node
+            for fault in self._facts.faults:
+                if fault.target in (node, f"clients>{node}") and fault.at <= end.at:
+                    connection.unread_until = max(connection.unread_until, fault.healed_at)
+            # What a restore took is written again from the start.
+            if self._lost_to_restore(connection.unread_until):
+                connection.unread_after = 0
+        if end.status not in (0, 200):
+            return Violation("error", f"its stream was answered {end.status}")
+        return None
+
+    def _ack(self, ack: Ack) -> Violation | None:
+        if ack.status not in (0, 200, 409, 503):
+            return Violation("error", f"an ack was answered {ack.status}")
+        if ack.invalid or self._owed_gap:
+            return Violation("ack", "an invalid cursor was accepted") if ack.status == 200 else None
+        if ack.status == 409:
+            if self._lost_to_restore(ack.at):
+                return None
+            return Violation("ack", f"its cursor at seq {self._seq} was refused")
+        self.acks.append(Acked(ack, self._seq, frozenset(self._timelines)))
+        if ack.status == 200 and (ack.seq or 0) < self._seq:
+            return Violation("ack", f"an ack of seq {self._seq} was answered with {ack.seq}")
+        return None
+
+    def _calm(self, calm: Calm) -> Violation | None:
+        head = dict(calm.heads).get(self._versions.inbox, 0)
+        if self._facts.timeline_at(calm.at) not in self._timelines:
+            return Violation("missing gap", f"was never told that a restore took seq {self._seq}")
+        if self._seq < head:
+            return Violation("unsettled", f"stayed at seq {self._seq} of {head}")
+        return None
+
+    def _move(self, seq: int, timelines: set[int]) -> None:
+        self._seq = self.connections[-1].unread_after = seq
+        # After a violation any will do, so that it is reported once.
+        self._timelines = self._versions.widen(timelines or set(self._facts.timelines), seq)
+
+    def _start_over(self) -> None:
+        self._owed_gap = True
+        self._move(0, set(self._facts.timelines))
+
+    def _timelines_during(self, until: float) -> set[int]:
+        """Those that the present stream can have read from."""
+        timeline_at = self._facts.timeline_at
+        return set(range(timeline_at(self.connections[-1].opened.at), timeline_at(until) + 1))
+
+    def _lost_to_restore(self, moment: float) -> bool:
+        """Whether a restore had by then taken the event that its cursor stands on."""
+        return any(
+            old in self._timelines and self._seq > self._versions.kept[old]
+            for old in range(self._facts.timeline_at(moment))
+        )

@@ -1,0 +1,128 @@
+"""The processes under test, with a proxy on every link between them."""
+
+import contextlib
+import secrets
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+import jwt
+import psycopg
+
+from app.local.ports import HOST
+from app.local.process import Process
+from app.local.services import PYTHON, Server, Worker, migrate
+from app.local.stores import Postgres, Valkey, unprivileged
+from lab.proxy import Proxy
+
+GATEWAYS = ("gateway-a", "gateway-b", "gateway-c")
+WORKERS = ("worker-a", "worker-b")
+SERVERS = ("api", *GATEWAYS)
+SERVICES = (*SERVERS, *WORKERS)
+
+POSTGRES_CONFIG = {"fsync": "on", "max_connections": 120, "max_wal_size": "256MB"}
+# Short enough for a fault of a few seconds to outlast them.
+SETTINGS: dict[str, Any] = {
+    "database_pool_size": 4,
+    "redis_timeout": 1,
+    "job_lease": 3,
+    "retry_max_backoff": 1,
+    "registry_lease": 9,
+    "registry_refresh_interval": 3,
+    "ping_interval": 2,
+    "stall_timeout": 4,
+    "replay_page_size": 50,
+    "retention_interval": 1,
+    "reconnect_min": 0.1,
+    "reconnect_max": 1,
+}
+
+
+class BrokenGateway(Server):
+    program = (*PYTHON, str(Path(__file__).with_name("broken_gateway.py")), "serve")
+
+
+class Cluster(contextlib.ExitStack):
+    """Links are named `api>postgres`, `worker-a>redis`, `clients>gateway-b` and so on."""
+
+    def __init__(self, scratch: Path, logs: Path) -> None:
+        super().__init__()
+        self._scratch = scratch
+        self._logs = logs
+        self._secret = secrets.token_hex(32)
+        self.postgres = Postgres(scratch / "postgres", config=POSTGRES_CONFIG)
+        self.valkey = Valkey(scratch / "valkey")
+        self.processes: dict[str, Process] = {"postgres": self.postgres, "redis": self.valkey}
+        self.links: dict[str, Proxy] = {}
+
+    def start(self, *, broken: bool) -> None:
+        self.callback(self._end)
+        for name, store in self.processes.items():
+            store.log = self._logs / f"{name}.log"
+            store.start()
+        migrate(self.postgres.url)
+        for name in SERVICES:
+            log = self._logs / f"{name}.log"
+            settings = {
+                **SETTINGS,
+                "jwt_secret": self._secret,
+                "database_url": self._link(f"{name}>postgres", self.postgres.url),
+                "redis_url": self._link(f"{name}>redis", self.valkey.url),
+            }
+            if name in WORKERS:
+                self.processes[name] = Worker(log, **settings)
+            else:
+                kind = BrokenGateway if broken and name == GATEWAYS[0] else Server
+                server = kind(log, role=name.partition("-")[0], node_id=name, **settings)
+                self._link(f"clients>{name}", server.url)
+                self.processes[name] = server
+            self.processes[name].start(wait=False)
+        for name in SERVICES:
+            self.processes[name].wait_ready()
+
+    def port(self, server: str, *, proxied: bool) -> int:
+        return (self.links[f"clients>{server}"] if proxied else self.processes[server]).port
+
+    def token(self, tenant: str, subject: str, scope: str = "", ttl: float = 86_400) -> str:
+        claims = {"sub": subject, "tenant": tenant, "scope": scope, "exp": int(time.time() + ttl)}
+        return jwt.encode(claims, self._secret)
+
+    def connect(self) -> psycopg.Connection[Any]:
+        return psycopg.connect(self.postgres.url, application_name="chaos", connect_timeout=30)
+
+    def back_up(self) -> Postgres:
+        """A copy of the running database, not started."""
+        copy = Postgres(self._scratch / f"copy-{secrets.token_hex(4)}", config=POSTGRES_CONFIG)
+        copy.password = self.postgres.password
+        copy.data.mkdir(mode=0o700)
+        copy.folder.chmod(0o711)
+        if user := unprivileged():
+            shutil.chown(copy.data, user["user"], user["group"])
+        subprocess.run(
+            [
+                self.postgres.bin / "pg_basebackup",
+                f"--dbname=host={HOST} port={self.postgres.port} user=restante",
+                f"--pgdata={copy.data}",
+                "--checkpoint=fast",
+                "--no-sync",
+                "--no-manifest",
+            ],
+            env={"PGPASSWORD": self.postgres.password},
+            cwd="/",
+            check=True,
+            timeout=300,
+            **user,
+        )
+        return copy
+
+    def _link(self, name: str, url: str) -> str:
+        self.links[name] = self.enter_context(Proxy(url))
+        return self.links[name].url
+
+    def _end(self) -> None:
+        for name, process in self.processes.items():
+            if name != "postgres":
+                process.kill()
+        self.postgres.stop()

@@ -1,0 +1,174 @@
+"""A recipient's client. It records every frame as it comes, and repairs nothing."""
+
+import asyncio
+import contextlib
+import sys
+import time
+from typing import Literal
+
+import msgspec
+
+from app.local.ports import HOST
+from lab.chaos import history
+from lab.chaos.cluster import GATEWAYS, SETTINGS
+from lab.chaos.history import Inbox
+from lab.chaos.world import World, call, checksum
+from lab.sse import AsyncStream, Frame, StreamEnded
+
+SILENCE = SETTINGS["ping_interval"] * 3
+ACTIONS = {"ack": 50, "reconnect": 20, "stall": 12, "sleep": 12, "bad ack": 2, "forget": 2}
+
+
+class Data(msgspec.Struct):
+    key: str = ""
+    text: str = ""
+    poll_id: str | None = None
+    result_version: int = 0
+
+
+class Envelope(msgspec.Struct):
+    id: str
+    seq: int
+    data: Data
+
+
+_decode_envelope = msgspec.json.Decoder(Envelope).decode
+
+
+class Device:
+    def __init__(self, world: World, number: int, inbox: Inbox, others: list["Device"]) -> None:
+        self.inbox = inbox
+        self.cursor: str | None = None
+        self.connected = False
+        self._world = world
+        self._number = number
+        self._others = others
+        self._rng = world.rng(f"device {number}")
+        self._token = world.cluster.token(*inbox)
+        # The last frame's event id, if that would do as a cursor.
+        self._event_id: str | None = None
+        self._seen: set[str] = set()
+        world.record(history.Device(number, inbox))
+
+    async def run(self) -> None:
+        world, rng = self._world, self._rng
+        while not world.over:
+            action = await self._listen()
+            if action == "sleep":
+                await world.nap(rng.uniform(0.2, 3) * world.options.longest_hold)
+            elif action == "forget":
+                self.cursor = self._event_id = None
+            elif action != "reconnect":
+                await asyncio.sleep(rng.uniform(0.1, 1))
+
+    async def _listen(self) -> str | None:
+        """One stream. Returns the action that ended it, if the device did."""
+        world, rng = self._world, self._rng
+        node = rng.choice(GATEWAYS)
+        port = world.cluster.port(node, proxied=rng.random() < 0.4)
+        kind, cursor = self._choose_cursor()
+        short_lived = rng.random() < 0.05 and not world.calm
+        token = world.cluster.token(*self.inbox, ttl=4) if short_lived else self._token
+        world.record(history.Open(self._number, time.time(), node, kind))
+        stream, whole = None, False
+        try:
+            with contextlib.suppress(OSError, StreamEnded):
+                stream = await AsyncStream.open(
+                    f"http://{HOST}:{port}",
+                    token,
+                    cursor=cursor,
+                    receive_buffer=4096 if self.inbox.recipient in world.flooded else None,
+                    timeout=SILENCE,
+                )
+                action = await self._read(stream, port)
+                whole = action == "closed"
+                return action
+            return None
+        finally:
+            self.connected = False
+            status = stream.status if stream else 0
+            if stream:
+                stream.cut()
+            # A paused gateway may first look at a token after it has run out.
+            status = 0 if short_lived and status == 401 else status
+            world.record(history.End(self._number, time.time(), status, whole))
+
+    async def _read(self, stream: AsyncStream, port: int) -> str:
+        world, rng = self._world, self._rng
+        pace = world.options.longest_hold * 2
+        # Sometimes at once, which cuts a replay in the middle.
+        act_at = time.monotonic() + (0 if rng.random() < 0.15 else rng.uniform(0, pace))
+        while not world.over:
+            frame = await stream.next(SILENCE)
+            if frame.event == "inbox.close":
+                return "closed"
+            self._take(frame)
+            if world.calm or time.monotonic() < act_at:
+                continue
+            (action,) = rng.choices(list(ACTIONS), list(ACTIONS.values()))
+            if action == "stall":
+                stream.pause_reading()
+                await world.nap(rng.uniform(0, pace))
+                if not stream.ended:
+                    stream.resume_reading()
+            elif action.endswith("ack"):
+                await self._acknowledge(port, invalid=action == "bad ack")
+            else:
+                return action
+            act_at = time.monotonic() + rng.uniform(0, pace)
+        return "over"
+
+    def _take(self, frame: Frame) -> None:
+        world, number, now = self._world, self._number, time.time()
+        if frame.id is None:
+            return
+        self.cursor, self._event_id = frame.id, None
+        if frame.event is None:
+            envelope = _decode_envelope(frame.text or "")
+            data, event_id = envelope.data, sys.intern(envelope.id)
+            key = f"{data.poll_id}/{data.result_version}" if data.poll_id else data.key
+            world.record(
+                history.Notification(number, now, envelope.seq, event_id, key, checksum(data.text))
+            )
+            if not data.poll_id:
+                self._event_id = event_id
+            if event_id not in self._seen:
+                self._seen.add(event_id)
+                world.deliveries += 1
+                world.delivered_at = now
+        elif frame.event == "inbox.ready":
+            ready = frame.data
+            self.connected = True
+            inbox = Inbox(ready["tenant"], ready["recipient"])
+            world.record(history.Ready(number, now, inbox, ready["seq"]))
+        elif frame.event == "inbox.gap":
+            gap = frame.data
+            world.record(history.Gap(number, now, gap["reason"], gap["seq"], gap.get("missed")))
+
+    def _choose_cursor(self) -> tuple[Literal["last", "none", "invalid"], str | None]:
+        chance = self._rng.random()
+        # Rare in a long run, where it replays thousands of events.
+        if chance < min(0.1, 50 / self._world.options.publishes) and not self._world.calm:
+            return "invalid", self._invalid_cursor()
+        if self.cursor is None:
+            return "none", None
+        if chance > 0.9 and self._event_id and self.inbox.recipient not in self._world.erasable:
+            return "last", self._event_id
+        return "last", self.cursor
+
+    def _invalid_cursor(self) -> str:
+        """Malformed, ahead, an unknown event, another recipient's, or a namesake's."""
+        choices = ["nonsense", "01900000-0000-7000-8000-000000000000"]
+        if self.cursor:
+            choices.append(f"{self.cursor.partition('.')[0]}.{10**12}")
+        strangers = [other for other in self._others if other.inbox != self.inbox and other.cursor]
+        namesakes = [other for other in strangers if other.inbox.recipient == self.inbox.recipient]
+        choices += [self._rng.choice(some).cursor or "" for some in (strangers, namesakes) if some]
+        return self._rng.choice(choices)
+
+    async def _acknowledge(self, port: int, *, invalid: bool) -> None:
+        body = {"cursor": self._invalid_cursor() if invalid else self.cursor}
+        sent_at = time.time()
+        status, answer = await call(port, "POST /v1/inbox/ack", self._token, body)
+        seq = answer.get("acknowledged_seq")
+        self._world.record(history.Ack(self._number, sent_at, time.time(), invalid, status, seq))

@@ -1,0 +1,131 @@
+"""The verdict on a history, with what the run covered, as Markdown."""
+
+import itertools
+import time
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.chaos import history
+from lab.chaos.check import Facts, Violation, check
+
+# A fault struck during traffic if a publish was confirmed and an event read this shortly before.
+TRAFFIC_WINDOW = 2.0
+VIOLATIONS_SHOWN = 8
+
+
+@dataclass
+class Report:
+    totals: dict[str, int]
+    struck: Counter[str]
+    struck_in_traffic: Counter[str]
+    violations: list[Violation]
+    # Where the run did less than it planned, which proves less than it should.
+    shortfalls: list[str]
+    notes: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return not (self.violations or self.shortfalls)
+
+    def __str__(self) -> str:
+        lines = [*self.notes, "", "| Measure | Count |", "|---|---:|"]
+        lines += [f"| {name} | {count:,} |" for name, count in self.totals.items()]
+        lines += [f"| **Violations** | **{len(self.violations):,}** |"]
+        if self.struck:
+            lines += ["", "| Fault | Struck | During traffic |", "|---|---:|---:|"]
+        for kind, count in sorted(self.struck.items()):
+            lines += [f"| `{kind}` | {count} | {self.struck_in_traffic[kind]} |"]
+        for rule, count in Counter(violation.rule for violation in self.violations).items():
+            details = [detail for broken, detail in self.violations if broken == rule]
+            lines += ["", f"{rule} ({count:,}):", *(f"- {d}" for d in details[:VIOLATIONS_SHOWN])]
+        lines += ["", *(f"Fell short: {shortfall}." for shortfall in self.shortfalls)]
+        return "\n".join([*lines, "Passed." if self.passed else "FAILED."])
+
+
+def judge(path: Path) -> Report:
+    began_at = time.monotonic()
+    facts = Facts(history.read(path))
+    if (plan := facts.plan) is None:
+        raise history.Unreadable("it has no plan, so it is not a history")
+    violations = list(check(facts))
+    confirmed_at = sorted(
+        answers[0].at for publish in facts.publishes if (answers := facts.confirmations(publish))
+    )
+    seen, read_at = _count_seen(facts)
+    in_traffic = Counter(
+        fault.kind
+        for fault in facts.faults
+        if _any_shortly_before(confirmed_at, fault.at) and _any_shortly_before(read_at, fault.at)
+    )
+    totals = {
+        "Faults": len(facts.faults),
+        "Faults that struck during traffic": in_traffic.total(),
+        "Publishes confirmed": len(confirmed_at),
+        "Publishes never confirmed": len(facts.publishes) - len(confirmed_at),
+        "Publish calls that failed or went unanswered": sum(
+            answer.status in (0, 503) for answer in itertools.chain(*facts.answers.values())
+        ),
+        "Devices": sum(map(len, facts.devices.values())),
+        **seen,
+        "Erasures confirmed": sum(
+            erasure.status == 204 for erasure in itertools.chain(*facts.erasures.values())
+        ),
+        "Calms": len(facts.calms),
+    }
+    planned = {
+        "Faults": plan.faults,
+        "Publishes confirmed": plan.publishes,
+        "Deliveries": plan.deliveries,
+    }
+    shortfalls = [
+        f"{name.lower()}: {totals[name]:,} of {wanted:,}"
+        for name, wanted in planned.items()
+        if totals[name] < wanted
+    ]
+    shortfalls += [
+        f"no {kind} struck during traffic" for kind in plan.kinds if not in_traffic[kind]
+    ]
+    notes = [f"Seed {plan.seed}."]
+    if facts.finish and facts.calms:
+        slowest = max(calm.at - calm.began_at for calm in facts.calms)
+        notes += [
+            f"The run took {facts.finish.at - plan.at:.0f} s, and the slowest calm settled in"
+            f" {slowest:.1f} s. Checking took {time.monotonic() - began_at:.0f} s."
+        ]
+    struck = Counter(fault.kind for fault in facts.faults)
+    return Report(totals, struck, in_traffic, violations, shortfalls, notes)
+
+
+def _count_seen(facts: Facts) -> tuple[dict[str, int], list[float]]:
+    """Totals of what devices saw, and when each delivery was read."""
+    read_at: list[float] = []
+    kinds: Counter[object] = Counter()
+    for devices in facts.devices.values():
+        for seen in devices.values():
+            first_reads: dict[str, float] = {}
+            for record in seen:
+                kinds[type(record)] += 1
+                match record:
+                    case history.Notification():
+                        first_reads.setdefault(record.event_id, record.at)
+                    case history.Gap():
+                        kinds[record.reason] += 1
+                    case history.Ack():
+                        kinds["confirmed"] += record.status == 200
+            read_at += first_reads.values()
+    return {
+        "Deliveries": len(read_at),
+        "Events read again, as after an `unknown_cursor` gap": (
+            kinds[history.Notification] - len(read_at)
+        ),
+        "Streams": kinds[history.Ready],
+        "Acks confirmed": kinds["confirmed"],
+        "`expired` gaps": kinds["expired"],
+        "`unknown_cursor` gaps": kinds["unknown_cursor"],
+    }, sorted(read_at)
+
+
+def _any_shortly_before(times: list[float], moment: float) -> bool:
+    return bisect_left(times, moment - TRAFFIC_WINDOW) < bisect_left(times, moment)

@@ -1,0 +1,108 @@
+"""What the publishers, the devices and the run's loop share."""
+
+import asyncio
+import contextlib
+import random
+import time
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import httptools
+import msgspec
+
+from app.local.ports import HOST
+from lab.chaos.cluster import Cluster
+from lab.chaos.history import Recorder
+
+# The same recipient ids and publish keys are used in both.
+TENANTS = ("north", "south")
+CALL_TIMEOUT = 10
+
+
+@dataclass(frozen=True)
+class Options:
+    faults: int
+    publishes: int
+    deliveries: int
+    # In each tenant.
+    recipients: int
+    # Publishes a second, while nothing is in their way.
+    rate: float
+    longest_hold: float
+    # No new fault is dealt after this many seconds.
+    time_limit: float
+    # Seconds for a calm to settle in.
+    patience: float = 60
+    seed: int = 1
+    broken_gateway: bool = False
+
+
+class World:
+    def __init__(self, options: Options, cluster: Cluster, record: Recorder) -> None:
+        self.options = options
+        self.cluster = cluster
+        self.record = record
+        everyone = [f"r{number}" for number in range(options.recipients)]
+        self.recipients = everyone
+        # Nobody ever connects as these, so no row of theirs may claim anything.
+        self.absent = everyone[0::10]
+        self.erasable = everyone[1::10]
+        # These also get events large enough to fill a socket.
+        self.flooded = everyone[2::10][:3]
+        # While calm, nothing is published, and devices hold on to their streams.
+        self.calm = False
+        self.over = False
+        self.publishes = self.deliveries = self.publishing = 0
+        self.published_at = self.delivered_at = 0.0
+
+    def rng(self, name: str) -> random.Random:
+        """A generator for each actor, so that its choices do not depend on the others' timing."""
+        return random.Random(f"{self.options.seed} {name}")
+
+    def has_traffic(self) -> bool:
+        return min(self.published_at, self.delivered_at) > time.time() - 0.5
+
+    async def nap(self, seconds: float) -> None:
+        """Sleep, but not into a calm."""
+        until = time.monotonic() + seconds
+        while not self.calm and (left := until - time.monotonic()) > 0:
+            await asyncio.sleep(min(left, 0.5))
+
+
+def checksum(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+class _Answer:
+    body = b""
+    complete = False
+
+    def on_body(self, chunk: bytes) -> None:
+        self.body += chunk
+
+    def on_message_complete(self) -> None:
+        self.complete = True
+
+
+async def call(
+    port: int, request: str, token: str, body: object = None, key: str | None = None
+) -> tuple[int, Any]:
+    """The status, 0 if no whole answer came, and a 2xx's JSON. Far cheaper than httpx."""
+    content = b"" if body is None else msgspec.json.encode(body)
+    head = (
+        f"{request} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {token}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n"
+        + (f"Idempotency-Key: {key}\r\n" if key else "")
+    )
+    answer: Any = _Answer()
+    parser = httptools.HttpResponseParser(answer)
+    with contextlib.suppress(OSError):
+        async with asyncio.timeout(CALL_TIMEOUT):
+            reader, writer = await asyncio.open_connection(HOST, port)
+            with contextlib.closing(writer):
+                writer.write(head.encode() + b"\r\n" + content)
+                while not answer.complete and (data := await reader.read(65_536)):
+                    parser.feed_data(data)
+    status = parser.get_status_code() if answer.complete else 0
+    return status, msgspec.json.decode(answer.body) if status // 100 == 2 and answer.body else {}
