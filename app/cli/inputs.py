@@ -1,9 +1,10 @@
 """Reading what people type and save: recipient lists and JSON objects."""
 
 import json
-import math
 import re
 import unicodedata
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import IO, Any
 
 import click
@@ -91,7 +92,7 @@ class JsonObject(click.ParamType[dict[str, Any]]):
             value = _read_text(click.File("rb").convert(value[1:], param, ctx))
         try:
             parsed = json.loads(
-                value, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_object
+                value, parse_float=_number, parse_constant=_number, object_pairs_hook=_object
             )
         except json.JSONDecodeError as error:
             where = f"line {error.lineno}, column {error.colno}"
@@ -105,10 +106,11 @@ class JsonObject(click.ParamType[dict[str, Any]]):
         return parsed
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a number that JSON can carry")
-    return number
+def _number(text: str) -> float:
+    with suppress(InvalidOperation):
+        if (exact := Decimal(text)).is_finite() and exact == Decimal(repr(float(text))):
+            return float(text)
+    raise ValueError(f"{text[:40]} does not fit a 64-bit float; write it as a string")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from app.cli.remote import NEEDS_ATTENTION, REFUSED, TEXT, Failure, Remote, remo
 
 if TYPE_CHECKING:
     from restante_client import Client
-    from restante_client.types import EventSummary, Fanout, Page, State
+    from restante_client.types import EventSummary, Fanout, InboxRow, Page, State
 
 Item = TypeVar("Item")
 
@@ -55,9 +55,9 @@ def inbox(
         say(f"No {state} rows." if state else "No rows.")
         return
     say_table(
-        ["seq", "state", "type", "created", "event"],
+        ["seq", "state", "what", "created", "event"],
         (
-            [row["seq"], row["state"], row["type"], row["created_at"], row["event_id"]]
+            [row["seq"], row["state"], _subject(row), row["created_at"], row["event_id"]]
             for row in found["items"]
         ),
     )
@@ -87,6 +87,7 @@ def explain(
         say(f"{found['diagnosis']}: {found['summary']}")
         if found["state"]:
             say(f"State: {found['state']}. Replayable: {'yes' if found['replayable'] else 'no'}.")
+        say(f"Next: {found['next_step']}")
         if found["timeline"]:
             say()
             say_table(
@@ -132,12 +133,13 @@ def redrive(
         elif exhausted:
             events = _every(partial(client.events, fanout="exhausted"))
             event_ids = tuple(event["event_id"] for event in events)
+        redriven = []
         for event_id in event_ids:
-            client.redrive(event_id)
+            redriven.append(answer := client.redrive(event_id))
             if not as_json:
-                say(f"Queued {event_id} again.")
+                say(f"Queued {event_id} again for {counted(answer['pending'], 'recipient')}.")
     if as_json:
-        say_json({"event_ids": event_ids})
+        say_json({"items": redriven})
     elif not event_ids:
         say("No fan-out is exhausted.")
 
@@ -198,7 +200,7 @@ def _show_fleet(client: "Client", as_json: bool) -> bool:
     return well
 
 
-def _subject(event: "EventSummary") -> str:
+def _subject(event: "EventSummary | InboxRow") -> str:
     if event["poll_id"] is None:
         return event["type"]
     return f"{event['type']} {event['poll_id']} v{event['result_version']}"

@@ -21,7 +21,7 @@ class Position:
         self.cursor = cursor
         self.close_reason: str | None = None
         self._acknowledge = acknowledge
-        self._recipient: str | None = None
+        self._inbox: tuple[str, str] | None = None
         self._in_hand: Event | Gap | None = None
         self._handled: OrderedDict[str, None] = OrderedDict()
         self._owed: str | None = None
@@ -43,7 +43,8 @@ class Position:
             return None
         match frame.event:
             case "inbox.ready":
-                self._start(frame.json()["recipient"], frame.id)
+                ready = frame.json()
+                self._start(ready["tenant"], ready["recipient"], frame.id)
             case "inbox.close":
                 self.close_reason = frame.json()["reason"]
             case "inbox.gap":
@@ -90,12 +91,12 @@ class Position:
         log.warning("No stream: %s; reconnecting in %.1f s", cause, pause)
         return pause
 
-    def _start(self, recipient: str, cursor: str) -> None:
-        if recipient != self._recipient:
+    def _start(self, tenant: str, recipient: str, cursor: str) -> None:
+        if (tenant, recipient) != self._inbox:
             # One event has the same id in every inbox.
             self._handled.clear()
             self._owed = None
-        self._recipient = recipient
+        self._inbox = (tenant, recipient)
         self._failures = 0
         self.cursor = cursor
         log.info("Listening as %s", recipient)

@@ -54,7 +54,7 @@ class Routes:
         """Send a poll's result. A repeat adds nothing; a higher version is a correction."""
         body = {
             "recipients": _ids("recipients", recipients),
-            "result": dict(result),
+            "result": result,
             "session_id": session_id,
             "result_version": result_version,
             "personal": _personal(personal),
@@ -75,7 +75,7 @@ class Routes:
         self,
         type: str,
         recipients: Iterable[Id],
-        data: Mapping[str, Any],
+        data: Any = None,
         *,
         session_id: Id | None = None,
         ttl_seconds: int | None = None,
@@ -85,7 +85,7 @@ class Routes:
         body = {
             "type": type,
             "recipients": _ids("recipients", recipients),
-            "data": dict(data),
+            "data": data,
             "session_id": session_id,
             "ttl_seconds": ttl_seconds,
         }
@@ -179,7 +179,7 @@ class Routes:
         return Call("GET", "/v1/support/nodes", {"limit": limit, "page": page})
 
     @route
-    def redrive(self, event_id: str) -> Call[dict[str, Any]]:
+    def redrive(self, event_id: str) -> Call[types.Redriven]:
         """Fan an event out again to the recipients for whom it is pending."""
         return Call("POST", f"{_event_path(event_id)}/redrive")
 

@@ -77,34 +77,41 @@ class InboxItem(TypedDict):
     type: str
     data: Any
     created_at: str
+    replayed: bool
     read_at: str | None
 
 
 class Inbox(Page[InboxItem]):
+    tenant: str
+    recipient: str
     unread_count: int
     cursor: str
 
 
-class _Progress(TypedDict):
+class _Row(TypedDict):
+    event_id: str
     seq: int
+    type: str
     state: State
+    created_at: str
+    expires_at: str
     delivered_at: str | None
     acknowledged_at: str | None
     read_at: str | None
 
 
-class InboxRow(_Progress):
-    event_id: str
-    type: str
-    created_at: str
-    expires_at: str
+class InboxRow(_Row):
+    poll_id: str | None
+    session_id: str | None
+    result_version: int | None
 
 
-class RecipientRow(_Progress):
+class RecipientRow(_Row):
     recipient: str
 
 
 class SupportInbox(Page[InboxRow]):
+    recipient: str
     head_seq: int
     acknowledged_seq: int
     nodes: list[str] | None
@@ -114,14 +121,6 @@ class Moment(TypedDict):
     at: str
     what: str
     node: str | None
-
-
-class Explanation(TypedDict):
-    diagnosis: str
-    summary: str
-    state: State | None
-    replayable: bool
-    timeline: list[Moment]
 
 
 class Attempt(TypedDict):
@@ -143,6 +142,24 @@ class EventSummary(Published):
 class EventReport(EventSummary):
     counts: dict[State, int]
     attempts: list[Attempt]
+
+
+class Explanation(TypedDict):
+    recipient: str
+    event_id: str
+    diagnosis: str
+    summary: str
+    next_step: str
+    state: State | None
+    replayable: bool
+    timeline: list[Moment]
+    nodes: list[str] | None
+    event: EventSummary
+
+
+class Redriven(TypedDict):
+    event_id: str
+    pending: int
 
 
 class Node(TypedDict):
