@@ -68,6 +68,7 @@ Make a token for anyone else:
 
   {secret}{restante} token bo
 
+Live demo:       {url}/demo/
 API reference:   {url}/docs
 Support console: {url}/console, where this token signs you in:
 

@@ -3,6 +3,7 @@
 import click
 
 from app.assembly import Role
+from app.demo.routes import demo_router
 from app.domain.errors import StartupError
 from app.local.ports import HOST
 from app.server import run
@@ -15,7 +16,8 @@ from app.settings import load_settings
 @click.option("--node-id")
 def main(port: int, role: Role, node_id: str) -> None:
     try:
-        run(load_settings(), HOST, port, role, node_id, None, routers=[])
+        settings = load_settings()
+        run(settings, HOST, port, role, node_id, None, routers=[demo_router(settings, port)])
     except StartupError as error:
         raise click.ClickException(str(error)) from None
 
