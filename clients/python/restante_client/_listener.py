@@ -39,7 +39,12 @@ class Listener:
         return self
 
     def __next__(self) -> Event | Gap:
-        return next(self._items)
+        try:
+            return next(self._items)
+        except BaseException:
+            # A generator that raised is finished, and the caller may ask again.
+            self._items = self._reconnect()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -68,8 +73,8 @@ class Listener:
                                 self._ack()
             except (httpx.TransportError, Unavailable) as error:
                 fault = error
-            if position.close_reason == "token_expired":
-                self._transport.forget_token()
+            if response and position.close_reason == "token_expired":
+                self._transport.forget_token(response.request)
             time.sleep(position.pause(fault, retry_after(response)))
 
     def _chunks(self, response: httpx.Response) -> Iterator[bytes]:
@@ -106,7 +111,12 @@ class AsyncListener:
         return self
 
     async def __anext__(self) -> Event | Gap:
-        return await anext(self._items)
+        try:
+            return await anext(self._items)
+        except BaseException:
+            # A timeout around this call cancels it, and the caller may ask again.
+            self._items = self._reconnect()
+            raise
 
     async def __aenter__(self) -> Self:
         return self
@@ -136,8 +146,8 @@ class AsyncListener:
                                 await self._ack()
             except (httpx.TransportError, Unavailable) as error:
                 fault = error
-            if position.close_reason == "token_expired":
-                self._transport.forget_token()
+            if response and position.close_reason == "token_expired":
+                self._transport.forget_token(response.request)
             await asyncio.sleep(position.pause(fault, retry_after(response)))
 
     async def _chunks(self, response: httpx.Response) -> AsyncIterator[bytes]:

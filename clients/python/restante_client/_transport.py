@@ -82,9 +82,9 @@ class _Transport:
         self.fetch_token = token if callable(token) else None
         self.token = None if callable(token) else _clean_token(token)
 
-    def forget_token(self) -> bool:
-        """Drop the token if a new one can be had."""
-        if self.fetch_token:
+    def forget_token(self, refused: httpx.Request) -> bool:
+        """Say whether a new token can be had. Another call may have fetched it already."""
+        if self.fetch_token and refused.headers["Authorization"] == f"Bearer {self.token}":
             self.token = None
         return self.fetch_token is not None
 
@@ -133,7 +133,7 @@ class Transport(_Transport):
                 token = self.token = _clean_token(self.fetch_token())
             request = self.request(call, token, silence)
             response = self.http.send(request, stream=silence is not None)
-            if not (response.status_code == 401 and kept and self.forget_token()):
+            if not (response.status_code == 401 and kept and self.forget_token(request)):
                 return response
             response.close()
 
@@ -163,7 +163,7 @@ class AsyncTransport(_Transport):
                 self.token = token
             request = self.request(call, token, silence)
             response = await self.http.send(request, stream=silence is not None)
-            if not (response.status_code == 401 and kept and self.forget_token()):
+            if not (response.status_code == 401 and kept and self.forget_token(request)):
                 return response
             await response.aclose()
 

@@ -1,0 +1,175 @@
+"""What the network and proxies can do to the Python client, played back byte for byte."""
+
+import json
+from itertools import islice
+
+import httpx
+import pytest
+from restante_client import AsyncClient, Client, Gap, RestanteError, Unavailable
+
+from tests.clients.python.conftest import Blocking
+
+PING = b"event: inbox.ping\ndata: {}\n\n"
+TEXT = "é李🙂 \u2028 \u2029 \x85 \x0b \x1c \r\nid: c9\n\ndata: {}"
+
+
+def frame(cursor, name, **data):
+    head = (f"id: {cursor}\n" if cursor else "") + (f"event: {name}\n" if name else "")
+    return f"{head}data: {json.dumps(data, ensure_ascii=False)}\n\n".encode()
+
+
+def ready(cursor, recipient="ana"):
+    return frame(cursor, "inbox.ready", tenant="default", recipient=recipient)
+
+
+def event(seq, id=None):
+    envelope = {"id": id or f"e{seq}", "seq": seq, "type": "note", "replayed": False, "added": 1}
+    return frame(f"c{seq}", None, **envelope, created_at="2027-01-05T09:12:00.123Z", data=TEXT)
+
+
+class Pieces(httpx.SyncByteStream, httpx.AsyncByteStream):
+    def __init__(self, body, size):
+        self.pieces = [body[at : at + size] for at in range(0, len(body), size)]
+
+    def __iter__(self):
+        yield from self.pieces
+
+    async def __aiter__(self):
+        for piece in self.pieces:
+            yield piece
+
+
+def stream(*frames, size=1):
+    headers = {"Content-Type": "text/event-stream"}
+    return httpx.Response(200, headers=headers, stream=Pieces(b"".join(frames), size))
+
+
+class Script:
+    """Answers requests in turn. Acks have their own answers, and succeed once those run out."""
+
+    def __init__(self, answers, ack_answers):
+        self.answers, self.ack_answers = list(answers), list(ack_answers)
+        self.requests, self.acks = [], []
+
+    def __call__(self, request):
+        if request.url.path == "/v1/inbox/ack":
+            self.acks.append(json.loads(request.content)["cursor"])
+            return self.ack_answers.pop(0) if self.ack_answers else httpx.Response(200, json={})
+        self.requests.append(request)
+        return self.answers.pop(0)
+
+    def sent(self, header):
+        return [request.headers.get(header) for request in self.requests]
+
+
+@pytest.fixture
+def play(kind, runner, monkeypatch):
+    monkeypatch.setattr("restante_client._transport.FIRST_PAUSE", 0.001)
+
+    def play(*answers, acks=(), token="token", **options):
+        script = Script(answers, acks)
+        url, transport = "http://127.0.0.1", httpx.MockTransport(script)
+        if kind == "sync":
+            return Client(url, token, http=httpx.Client(transport=transport), **options), script
+        client = AsyncClient(url, token, http=httpx.AsyncClient(transport=transport), **options)
+        return Blocking(client, runner), script
+
+    return play
+
+
+def take(client, count):
+    with client.listen() as listener:
+        return list(islice(listener, count))
+
+
+def test_frames_fed_a_byte_at_a_time_between_pings_keep_their_text_and_cursor(play):
+    noise = PING + b": comment\n\n" + frame(None, "inbox.read") + frame(None, "inbox.newer") + b"\n"
+    client, script = play(
+        stream(ready("c0"), noise, event(1), noise, event(2), noise), stream(ready("c2"), event(3))
+    )
+
+    events = take(client, 3)
+
+    assert [(each.id, each.cursor, each.data) for each in events] == [
+        (f"e{seq}", f"c{seq}", TEXT) for seq in (1, 2, 3)
+    ]
+    assert script.sent("Last-Event-ID") == [None, "c2"]
+    assert script.acks == ["c1", "c2", "c3"]
+
+
+def test_a_frame_cut_at_any_byte_is_neither_yielded_nor_passed(play):
+    whole = event(1)
+    cuts = [stream(ready("c0"), whole[:length], size=999) for length in range(len(whole))]
+    client, script = play(*cuts, stream(ready("c0"), whole))
+
+    assert [each.data for each in take(client, 1)] == [TEXT]
+    assert script.sent("Last-Event-ID") == [None] + ["c0"] * len(whole)
+
+
+def test_events_that_arrive_together_share_one_ack(play, monkeypatch):
+    monkeypatch.setattr("restante_client._position.LONGEST_ACK_DELAY", 60)
+    client, script = play(stream(ready("c0"), *map(event, range(1, 51)), size=1 << 16))
+    take(client, 50)
+    assert script.acks == ["c50"]
+
+
+def test_a_slow_handler_does_not_hold_back_its_acks(play, monkeypatch):
+    monkeypatch.setattr("restante_client._position.LONGEST_ACK_DELAY", -1)
+    client, script = play(stream(ready("c0"), event(1), event(2), size=1 << 16))
+    take(client, 2)
+    assert script.acks == ["c1", "c2"]
+
+
+@pytest.mark.parametrize(("status", "acks"), [(503, ["c1", "c1", "c2"]), (409, ["c1", "c2"])])
+def test_a_failed_ack_is_sent_again_unless_its_cursor_is_unknown(play, status, acks):
+    frames = stream(ready("c0"), event(1), PING, event(2))
+    client, script = play(frames, acks=[httpx.Response(status)])
+    take(client, 2)
+    assert script.acks == acks
+
+
+def test_after_a_restore_events_that_were_handled_are_not_yielded_again(play):
+    unknown = frame("c0", "inbox.gap", reason="unknown_cursor")
+    client, _ = play(
+        stream(ready("c0"), event(1), event(2)),
+        stream(ready("void"), unknown, event(1), event(2, id="new")),
+    )
+    first, second, gap, third = take(client, 4)
+    assert (first.id, second.id, third.id) == ("e1", "e2", "new")
+    assert gap == Gap(reason="unknown_cursor", missed=None, cursor="c0")
+
+
+def test_another_recipient_gets_an_event_that_the_first_one_handled(play):
+    client, _ = play(stream(ready("c0"), event(1)), stream(ready("c0", "ben"), event(1)))
+    assert [each.id for each in take(client, 2)] == ["e1", "e1"]
+
+
+def test_a_listener_outlasts_a_proxys_errors_and_a_refused_stream(play):
+    refused = stream(b"retry: 1\n", frame(None, "inbox.close", reason="unavailable"))
+    client, _ = play(httpx.Response(502), refused, stream(ready("c0"), event(1)))
+    assert take(client, 1)[0].id == "e1"
+
+
+def test_a_page_in_place_of_the_service_is_an_error(play):
+    client, _ = play(*(httpx.Response(200, html="<h1>Sign in</h1>") for _ in "12"))
+    for call in (client.inbox, lambda: take(client, 1)):
+        with pytest.raises(RestanteError, match=r"answered 200.*unexpected_response"):
+            call()
+
+
+def test_retries_keep_their_key_and_a_refused_token_is_replaced(play):
+    answers = [httpx.Response(status, json={}) for status in (503, 401, 504, 201)]
+    client, script = play(*answers, token=iter(["old", "new"]).__next__)
+
+    client.publish("note", ["ana"])
+
+    assert script.sent("Authorization") == ["Bearer old"] * 2 + ["Bearer new"] * 2
+    [key] = set(script.sent("Idempotency-Key"))
+    assert key
+
+
+def test_a_call_gives_up_when_retry_after_is_past_its_time(play):
+    problem = {"code": "unavailable", "detail": "busy"}
+    client, _ = play(httpx.Response(503, headers={"Retry-After": "60"}, json=problem))
+    with pytest.raises(Unavailable, match=r"busy \(unavailable\)"):
+        client.inbox()
