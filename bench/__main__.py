@@ -1,0 +1,147 @@
+"""The command behind scripts/bench."""
+
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from app.domain.errors import StartupError
+from app.settings import Settings
+from bench import BenchError, report, results
+from bench.lab import Lab
+from bench.results import QUICK, Options
+from bench.run import SCENARIOS, keep_logs, measure, say, write_report
+from lab.sse import raise_file_limit
+
+FULL = Options()
+TABLE = tuple(name for name in SCENARIOS if name != "soak")
+COMPARISONS = ("fanout", "acks", "storm", "memory", "latency")
+OUT = Path(__file__).parent / "out"
+COUNT = click.IntRange(1)
+SECONDS = click.FloatRange(0.1)
+Command = Callable[..., None]
+
+
+def read_servers(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...] | None:
+    if text is None:
+        return None
+    names = tuple(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    if unknown := [name for name in names if name not in FULL.servers]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(FULL.servers)}")
+    return names
+
+
+def read_pairs(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if bare := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"{bare[0]!r} is not NAME=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def size_option(flag: str, kind: click.ParamType[Any], text: str) -> Callable[[Command], Command]:
+    default = getattr(FULL, flag.removeprefix("--").replace("-", "_"))
+    return click.option(flag, type=kind, help=f"{text}  [default: {default:,}]")
+
+
+def run_scenario(name: str, lab: Lab, out: Path, hold: bool) -> bool:
+    say(f"== {name}")
+    try:
+        result = measure(name, lab)
+    except (BenchError, StartupError) as error:
+        keep_logs(lab, logs := out / "logs" / name)
+        say(f"{name} failed: {error} (logs in {logs})")
+        result = None
+    if result:
+        stamp = result.started_at[:19].replace(":", "")
+        results.save([result], out / "runs" / f"{stamp}-{name}.json")
+        click.echo(report.details(result) + "\n")
+    if hold:
+        say("the servers are still running; Ctrl-C or SIGTERM stops them")
+        with suppress(KeyboardInterrupt):
+            signal.pause()
+    return result is not None
+
+
+@click.command(epilog=f"Scenarios: {', '.join(SCENARIOS)}.")
+@click.argument(
+    "scenarios", nargs=-1, type=click.Choice([*SCENARIOS, "report"]), metavar="[SCENARIO]..."
+)
+@click.option("--servers", callback=read_servers, help=f"[default: {','.join(FULL.servers)}]")
+@size_option("--rounds", COUNT, "Turns for each server.")
+@size_option(
+    "--streams", click.IntRange(10, 19_000), "The audience. `scale` also runs ten times this."
+)
+@size_option("--ack-connections", COUNT, "Connections that carry acks.")
+@size_option("--nchan-workers", COUNT, "nginx's worker processes.")
+@size_option("--throughput-seconds", SECONDS, "Length of one `throughput` turn.")
+@size_option("--history-rows", COUNT, "Inbox rows for `history`.")
+@size_option("--idle-streams", click.IntRange(1, 19_000), "Streams for `idle`.")
+@size_option("--idle-seconds", SECONDS, "Length of `idle`.")
+@size_option("--soak-seconds", SECONDS, "Length of `soak`.")
+@size_option("--poll-seconds", SECONDS, "Time between polls in `soak`.")
+@click.option(
+    "--setting",
+    "settings",
+    multiple=True,
+    callback=read_pairs,
+    metavar="NAME=VALUE",
+    help="Try a Restante setting, such as fanout_chunk_size=500. Repeatable.",
+)
+@click.option(
+    "--postgres",
+    multiple=True,
+    callback=read_pairs,
+    metavar="NAME=VALUE",
+    help="Try a Postgres setting, such as shared_buffers=1GB. Repeatable.",
+)
+@click.option("--quick", is_flag=True, help="Tiny sizes, soak included: checks correctness only.")
+@click.option("--show-processes", is_flag=True, help="Print Restante's process ids and database.")
+@click.option("--hold", is_flag=True, help="The same, and wait for Ctrl-C after each scenario.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where runs collect and are merged.  [default: bench/out, or bench/out/quick]",
+)
+def main(
+    scenarios: tuple[str, ...],
+    quick: bool,
+    show_processes: bool,
+    hold: bool,
+    out: Path | None,
+    **chosen: Any,
+) -> None:
+    """Measure Restante beside its peers. With no SCENARIO, run all but `soak`.
+
+    `report` measures nothing: it merges the runs that are already saved.
+    """
+    given = {name: value for name, value in chosen.items() if value is not None}
+    options = msgspec.structs.replace(QUICK if quick else FULL, **given)
+    names = [name for name in scenarios or (SCENARIOS if quick else TABLE) if name != "report"]
+    if "restante" not in options.servers and (alone := set(names) - set(COMPARISONS)):
+        raise click.UsageError(f"{min(alone)} measures only restante, which --servers leaves out")
+    if unknown := set(options.settings) - set(Settings.model_fields):
+        raise click.UsageError(f"{min(unknown)} is not a setting; write them as fanout_chunk_size")
+    out = out or (OUT / "quick" if quick else OUT)
+    (out / "runs").mkdir(parents=True, exist_ok=True)
+    raise_file_limit()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    failed = []
+    # Fresh servers make a scenario the same alone as in a full run. Quick mode saves that time.
+    for group in [names] if quick else [[name] for name in names]:
+        with Lab(options, say, show_processes or hold) as lab:
+            failed += [name for name in group if not run_scenario(name, lab, out, hold)]
+    if any(out.glob("runs/*.json")):
+        click.echo(write_report(out))
+        say(f"wrote results.md, results.json and results.png in {out}")
+    elif not failed:
+        raise click.ClickException(f"no run is saved in {out}; name a scenario to measure")
+    if failed:
+        raise click.ClickException(f"failed, so not updated in the table: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/bench")

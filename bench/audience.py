@@ -1,0 +1,97 @@
+"""A set of recipients on one server, and the timed steps that scenarios are built from."""
+
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from time import monotonic
+
+from bench.calls import connect
+from bench.servers.base import Server
+from bench.streams import LABEL_PREFIX, Crowd
+from bench.usage import CpuMeter
+
+MISSED = 5
+
+labels = (b"%b%08d" % (LABEL_PREFIX, number) for number in itertools.count())
+groups = itertools.count()
+
+
+def new_recipients(count: int) -> list[str]:
+    group = next(groups)
+    return [f"{group}u{index}" for index in range(count)]
+
+
+def since(start: float, end: float | None = None) -> float:
+    return ((end or monotonic()) - start) * 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    ms: float
+    cpu: dict[str, float]
+    call_ms: float = 0
+
+
+class Audience:
+    def __init__(self, server: Server, recipients: Sequence[str]) -> None:
+        self.server = server
+        self.recipients = recipients
+        self.crowd = Crowd(len(recipients))
+
+    def requests(self) -> list[bytes]:
+        return [
+            self.server.stream_request(recipient, stream.frame)
+            for recipient, stream in zip(self.recipients, self.crowd.streams, strict=True)
+        ]
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        try:
+            await self.crowd.open(self.server.port, self.requests(), self.server.greeting)
+            await self.server.settle()
+            yield
+        finally:
+            self.crowd.close()
+        await self.server.settle()
+
+    async def fan_out(self) -> Timing:
+        """One event to everyone, from the first byte of the call to the last client."""
+        server, label = self.server, next(labels)
+        messages = server.fanout_requests(self.recipients, label)
+        async with connect(server.publish_port, server.publish_connections) as publisher:
+            self.crowd.expect(label, len(self.recipients))
+            meter, start = CpuMeter(server.pids()), monotonic()
+            await publisher.call(messages)
+            call_ms = since(start)
+            timing = Timing(since(start, await self.crowd.arrival()), meter.read(), call_ms)
+        await server.settle()
+        self.crowd.check(lambda _: [label])
+        return timing
+
+    async def miss_events(self) -> tuple[list[bytes], list[float]]:
+        """Publishes while nobody listens. Returns the labels and how long each call took."""
+        server, missed, calls = self.server, list(itertools.islice(labels, MISSED)), []
+        for label in missed:
+            messages = server.fanout_requests(self.recipients, label)
+            async with connect(server.publish_port, server.publish_connections) as publisher:
+                start = monotonic()
+                await publisher.call(messages)
+                calls.append(since(start))
+        await server.settle()
+        return missed, calls
+
+    async def storm(self, missed: Sequence[bytes]) -> Timing:
+        """Everyone reconnects at once, from the first connect to the last missed event."""
+        messages = self.requests()
+        self.crowd.expect(missed[-1], len(messages))
+        try:
+            meter, start = CpuMeter(self.server.pids()), monotonic()
+            await self.crowd.rush(self.server.port, messages)
+            timing = Timing(since(start, await self.crowd.arrival()), meter.read())
+            await self.server.settle()
+            self.crowd.check(lambda _: missed)
+        finally:
+            self.crowd.close()
+        await self.server.settle()
+        return timing

@@ -1,0 +1,134 @@
+"""What a scenario measured, in the form that is saved as JSON."""
+
+import os
+import platform
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from bench.usage import CLIENT
+
+
+class Options(msgspec.Struct, frozen=True):
+    servers: tuple[str, ...] = ("restante", "nchan", "nchan-redis", "ntfy", "floor")
+    rounds: int = 5
+    streams: int = 4000
+    latency_events: int = 100
+    ack_connections: int = 256
+    nchan_workers: int = 1
+    throughput_seconds: float = 5
+    history_rows: int = 5_000_000
+    idle_streams: int = 15_000
+    # A whole number of ping intervals and of registry refreshes.
+    idle_seconds: float = 60
+    soak_seconds: float = 720
+    poll_seconds: float = 30
+    settings: dict[str, str] = {}
+    postgres: dict[str, str] = {}
+    quick: bool = False
+
+
+QUICK = Options(
+    rounds=1,
+    streams=30,
+    latency_events=5,
+    ack_connections=4,
+    throughput_seconds=1,
+    history_rows=3000,
+    idle_streams=30,
+    idle_seconds=0.2,
+    soak_seconds=2,
+    poll_seconds=0.5,
+    quick=True,
+)
+
+
+def percentile(samples: Sequence[float], percent: float) -> float:
+    ordered = sorted(samples)
+    return ordered[round((len(ordered) - 1) * percent / 100)]
+
+
+class Series(msgspec.Struct):
+    measure: str
+    subject: str
+    unit: str
+    samples: list[float] = []
+    cpu_ms: dict[str, list[float]] = {}
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def client_share(self) -> float | None:
+        """Of all the CPU that the server and the load client used."""
+        total = sum(map(sum, self.cpu_ms.values()))
+        return sum(self.cpu_ms[CLIENT]) / total if total else None
+
+
+class Result(msgspec.Struct):
+    scenario: str
+    options: Options
+    hardware: str
+    commit: str
+    started_at: str
+    seconds: float = 0
+    other_cpu_percent: float = 0
+    versions: dict[str, str] = {}
+    series: list[Series] = []
+    notes: list[str] = []
+
+    def find(self, measure: str, subject: str) -> Series | None:
+        return next((s for s in self.series if (s.measure, s.subject) == (measure, subject)), None)
+
+    def add(
+        self,
+        measure: str,
+        subject: str,
+        value: float,
+        unit: str = "ms",
+        cpu: Mapping[str, float] | None = None,
+    ) -> None:
+        series = self.find(measure, subject)
+        if series is None:
+            self.series.append(series := Series(measure, subject, unit))
+        series.samples.append(round(value, 3))
+        for name, used in (cpu or {}).items():
+            series.cpu_ms.setdefault(name, []).append(round(used, 3))
+
+
+def describe_hardware() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    scratch = Path(tempfile.gettempdir()).resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if scratch.is_relative_to(m.mountpoint)]
+    disk = max(reversed(mounts), key=lambda mount: len(mount.mountpoint))
+    return (
+        f"{len(os.sched_getaffinity(0))} cores ({models[0] if models else platform.machine()}), "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, data on {disk.fstype}, "
+        f"Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}"
+    )
+
+
+def describe_commit() -> str:
+    command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or "unknown"
+
+
+def save(results: Sequence[Result], path: Path) -> None:
+    path.write_bytes(msgspec.json.encode(results) + b"\n")
+
+
+def load(path: Path) -> list[Result]:
+    return msgspec.json.decode(path.read_bytes(), type=list[Result])
+
+
+def merge(results: Sequence[Result]) -> list[Result]:
+    """The latest run of each scenario, whole, so that no ratio spans two runs."""
+    by_age = sorted(results, key=lambda result: result.started_at)
+    return list({result.scenario: result for result in by_age}.values())

@@ -1,0 +1,80 @@
+"""Runs scenarios one after another."""
+
+import gc
+import shutil
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from time import monotonic
+
+import psutil
+import uvloop
+
+from bench import plot, report, results
+from bench.lab import Lab
+from bench.results import Result
+from bench.scenarios import broadcast, history, single, size, soak
+
+SCENARIOS: dict[str, Callable[[Lab, Result], Coroutine[None, None, None]]] = {
+    "fanout": broadcast.fanout,
+    "acks": broadcast.acks,
+    "storm": broadcast.storm,
+    "memory": broadcast.memory,
+    "latency": single.latency,
+    "throughput": single.throughput,
+    "scale": size.scale,
+    "history": history.history,
+    "idle": size.idle,
+    "soak": soak.soak,
+}
+BEGAN = monotonic()
+
+
+def say(text: str) -> None:
+    minutes, seconds = divmod(int(monotonic() - BEGAN), 60)
+    print(f"{minutes:2}:{seconds:02} {text}", file=sys.stderr, flush=True)
+
+
+def others_cpu_seconds() -> float:
+    """The machine's CPU time so far, less that of this process and all that it started."""
+    machine, me = psutil.cpu_times(), psutil.Process()
+    busy = sum(machine[:8]) - machine.idle - machine.iowait  # The rest repeats user time.
+    for process in (me, *me.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            busy -= sum(process.cpu_times()[:4])
+    return busy
+
+
+def measure(name: str, lab: Lab) -> Result:
+    started_at = datetime.now(UTC).isoformat(timespec="seconds")
+    hardware, commit = results.describe_hardware(), results.describe_commit()
+    result = Result(name, lab.options, hardware, commit, started_at)
+    start, others = monotonic(), others_cpu_seconds()
+    gc.disable()  # A collection in the load client would be charged to a server.
+    try:
+        uvloop.run(SCENARIOS[name](lab, result))
+    finally:
+        gc.enable()
+    result.seconds = monotonic() - start
+    result.other_cpu_percent = max(0, others_cpu_seconds() - others) / result.seconds * 100
+    for server in lab.started.values():
+        result.versions |= server.versions()
+    return result
+
+
+def keep_logs(lab: Lab, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for log in lab.logs():
+        shutil.copy(log, folder / "-".join(log.relative_to(lab.folder).parts))
+
+
+def write_report(folder: Path) -> str:
+    """Merges every run saved in `folder` into a table, a JSON file and a plot."""
+    saved = [result for path in folder.glob("runs/*.json") for result in results.load(path)]
+    merged = sorted(results.merge(saved), key=lambda result: list(SCENARIOS).index(result.scenario))
+    results.save(merged, folder / "results.json")
+    (folder / "results.md").write_text(report.markdown(merged))
+    plot.draw(merged, folder / "results.png")
+    return report.targets_table(merged)

@@ -1,0 +1,120 @@
+"""One audience on each server in turn: fan-out, acks, the storm and memory."""
+
+from time import monotonic
+
+from bench.audience import Audience, Timing, labels, new_recipients, since
+from bench.calls import Answers, connect
+from bench.lab import Lab
+from bench.results import Result
+from bench.servers.restante import Restante
+from bench.streams import Stream
+from bench.usage import CpuMeter, memory_kib
+
+SAMPLES_PER_TURN = 2
+MEMORY_ROUNDS = 3
+
+
+async def audiences(lab: Lab, *only: str) -> list[Audience]:
+    servers = await lab.servers(*only)
+    return [Audience(server, new_recipients(lab.options.streams)) for server in servers]
+
+
+def add_fanout(result: Result, server: str, timing: Timing) -> None:
+    result.add("fan-out", server, timing.ms, cpu=timing.cpu)
+    result.add("publish call", server, timing.call_ms)
+
+
+async def fanout_turn(audience: Audience, result: Result) -> None:
+    async with audience.connected():
+        await audience.fan_out()  # Warm-up.
+        for _ in range(SAMPLES_PER_TURN):
+            add_fanout(result, audience.server.name, await audience.fan_out())
+
+
+async def fanout(lab: Lab, result: Result) -> None:
+    everyone = await audiences(lab)
+    for audience in lab.turns(everyone):
+        await fanout_turn(audience, result)
+    for audience in everyone:
+        if isinstance(audience.server, Restante):
+            await audience.server.await_receipts(audience.recipients)
+
+
+async def fan_out_with_acks(
+    server: Restante, audience: Audience, connections: int
+) -> tuple[Timing, float]:
+    """Returns the timing up to the last ack's answer, and the time up to the last event."""
+    crowd, label = audience.crowd, next(labels)
+    messages = server.fanout_requests(audience.recipients, label)
+    heads = [server.ack_head(recipient) for recipient in audience.recipients]
+    answers = Answers(len(heads))
+
+    async with connect(server.publish_port) as publisher, connect(server.port, connections) as pool:
+
+        def ack(stream: Stream, at: int) -> None:
+            pool.send(server.ack_request(heads[stream.index], stream.id_at(at)), answers.add)
+            crowd.count(stream, at)
+
+        crowd.expect(label, len(heads))
+        crowd.on_mark = ack
+        meter, start = CpuMeter(server.pids()), monotonic()
+        await publisher.call(messages)
+        call_ms = since(start)
+        last_event = await crowd.arrival()
+        await pool.collect(answers)
+        timing = Timing(since(start), meter.read(), call_ms)
+    server.check_acks(audience.recipients)
+    await server.settle()
+    crowd.check(lambda _: [label])
+    return timing, since(start, last_event)
+
+
+async def acks(lab: Lab, result: Result) -> None:
+    connections = lab.options.ack_connections
+    for audience in lab.turns(await audiences(lab, "restante", "nchan")):
+        server = audience.server
+        if not isinstance(server, Restante):
+            await fanout_turn(audience, result)
+            continue
+        async with audience.connected():
+            await fan_out_with_acks(server, audience, connections)  # Warm-up.
+            for _ in range(SAMPLES_PER_TURN):
+                timing, last_event = await fan_out_with_acks(server, audience, connections)
+                result.add("all acks", server.name, timing.ms, cpu=timing.cpu)
+                result.add("fan-out while acks arrive", server.name, last_event)
+                result.add("publish call", server.name, timing.call_ms)
+    result.notes.append(f"Acks were sent over {connections} keep-alive connections.")
+
+
+async def storm(lab: Lab, result: Result) -> None:
+    everyone = await audiences(lab)
+    for audience in everyone:
+        async with audience.connected():
+            await audience.fan_out()  # Gives each client a cursor.
+    for audience in lab.turns(everyone):
+        missed, _ = await audience.miss_events()
+        timing = await audience.storm(missed)
+        result.add("storm", audience.server.name, timing.ms, cpu=timing.cpu)
+
+
+async def memory(lab: Lab, result: Result) -> None:
+    size = lab.options.streams
+    rounds = min(lab.options.rounds, MEMORY_ROUNDS)
+    for server in lab.turns(await lab.servers(), rounds):
+        # A used process would fit the new streams into memory that it had freed.
+        if result.find("memory per stream", server.name):
+            await server.restart()
+        early = Audience(server, new_recipients(max(1, size // 100)))
+        async with early.connected():
+            await early.fan_out()  # Pays for pools, caches and imports.
+            pids = server.pids()
+            measured = {"memory per stream": next(iter(pids.values()))}
+            if "valkey" in pids:
+                measured["Valkey's memory per stream"] = pids["valkey"]
+            before = {measure: memory_kib(pid) for measure, pid in measured.items()}
+            audience = Audience(server, new_recipients(size))
+            async with audience.connected():
+                for measure, pid in measured.items():
+                    growth = memory_kib(pid) - before[measure]
+                    result.add(measure, server.name, growth / size, "KiB")
+                await audience.fan_out()  # Shows that the streams were alive.

@@ -1,0 +1,91 @@
+"""Restante with many streams: ten times the audience, and idle streams."""
+
+import asyncio
+import math
+from contextlib import AsyncExitStack
+from time import monotonic
+
+from bench.audience import Audience, labels, new_recipients, since
+from bench.calls import connect
+from bench.crowd_process import CrowdProcess, Host
+from bench.lab import Lab
+from bench.results import Result
+from bench.usage import CLIENT, CpuMeter, memory_kib
+
+# Past half of Linux's default port range, each connect to one address gets much slower.
+STREAMS_PER_PROCESS = 14_000
+
+
+async def scale(lab: Lab, result: Result) -> None:
+    server, small = await lab.restante(), lab.options.streams
+    count = max(2, math.ceil(small * 10 / STREAMS_PER_PROCESS))
+    recipients: list[str] = []
+    clients = [CrowdProcess() for _ in range(count)]
+
+    async def join(size: int) -> float:
+        """Returns how much the gateways grew, in KiB."""
+        before = sum(memory_kib(gateway.pid) for gateway in server.gateways)
+        recipients.extend(newcomers := new_recipients(size))
+        opening = []
+        for number, (client, gateway) in enumerate(zip(clients, server.gateways, strict=True)):
+            messages = [server.stream_request(name, b"") for name in newcomers[number::count]]
+            opening.append(client.call(Host.open, gateway.port, messages, server.greeting))
+        await asyncio.gather(*opening)
+        await server.settle()
+        return sum(memory_kib(gateway.pid) for gateway in server.gateways) - before
+
+    async def fan_out(subject: str | None) -> None:
+        label = next(labels)
+        messages = server.fanout_requests(recipients, label)
+        async with connect(server.publish_port) as publisher:
+            arrivals = [client.call(Host.receive, label) for client in clients]
+            meter, start = CpuMeter(server.pids() | client_pids), monotonic()
+            await publisher.call(messages)
+            call_ms = since(start)
+            ms, cpu = since(start, max(await asyncio.gather(*arrivals))), meter.read()
+        await server.settle()
+        await asyncio.gather(*(client.call(Host.check, label) for client in clients))
+        cpu[CLIENT] += sum(cpu.pop(name) for name in client_pids)
+        if subject:
+            result.add("time per recipient", subject, ms * 1000 / len(recipients), "µs")
+            result.add("fan-out", subject, ms, cpu=cpu)
+            result.add("publish call", subject, call_ms)
+
+    async with AsyncExitStack() as stack:
+        for client in clients:
+            stack.callback(client.stop)
+        starting = [client.call(Host.pid) for client in clients]
+        await stack.enter_async_context(server.with_gateways(count))
+        client_pids = {f"client {n}": int(await pid) for n, pid in enumerate(starting)}
+        # A few streams and an event first, to pay for pools, caches and imports.
+        await join(warm := max(count, small // 100))
+        await fan_out(None)
+        growth = 0.0
+        for size in (small, small * 10):
+            subject = f"{size:,}"
+            lab.say(f"opening {subject} streams")
+            growth += await join(size - len(recipients))
+            result.add("memory per recipient", subject, growth / (size - warm), "KiB")
+            await fan_out(None)
+            for _ in lab.turns([subject]):
+                await fan_out(subject)
+        await server.await_receipts(recipients)
+    result.notes.append(f"{count} gateways and {count} client processes at both sizes.")
+
+
+async def idle(lab: Lab, result: Result) -> None:
+    server, options = await lab.restante(), lab.options
+    audience = Audience(server, new_recipients(options.idle_streams))
+    lab.say(f"opening {options.idle_streams:,} streams")
+    async with audience.connected():
+        await audience.fan_out()  # Gives the head check a head to read for everyone.
+        lab.say(f"idle for {options.idle_seconds:g} s")
+        meter, start = CpuMeter(server.pids()), monotonic()
+        await asyncio.sleep(options.idle_seconds)
+        cpu, ms = meter.read(), since(start)
+        await audience.fan_out()  # Shows that the streams were alive.
+    unit = "% of a core"
+    counted = cpu["gateway"] + cpu["postgres"]
+    result.add("gateway and Postgres", server.name, counted / ms * 100, unit, cpu)
+    for name in server.pids():
+        result.add(name, server.name, cpu[name] / ms * 100, unit)

@@ -1,0 +1,161 @@
+"""The targets, and how each is worked out from one scenario's result."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from bench.results import Result, Series, percentile
+
+
+@dataclass(frozen=True)
+class Limit:
+    text: str
+    met: bool | None  # None when what it is compared with was not measured.
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    measured: str
+    must: Limit
+    aim: Limit | None
+
+
+def number(value: float) -> str:
+    if abs(value) >= 100 or value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+def figure(series: Series | None) -> str:
+    return f"{number(series.median)} {series.unit}" if series else "not measured"
+
+
+def ratio(ours: Series | None, base: Series | None) -> float | None:
+    return ours.median / base.median if ours and base and base.median > 0 else None
+
+
+def at_most(value: float | None, limit: float, unit: str = "×") -> Limit:
+    return Limit(f"{limit:g}{unit}", None if value is None else value <= limit)
+
+
+def comparison(ours: Series | None, base: Series | None, base_name: str) -> str:
+    times = ratio(ours, base)
+    if times is None:
+        return f"{figure(ours)}; {base_name}: {figure(base)}"
+    return f"**{times:.2f}×** {base_name} ({figure(ours)} against {figure(base)})"
+
+
+def ratio_row(
+    work: str, ours: Series | None, base: Series | None, base_name: str, must: float, aim: float
+) -> Row:
+    times = ratio(ours, base)
+    return Row(work, comparison(ours, base, base_name), at_most(times, must), at_most(times, aim))
+
+
+def fanout(result: Result) -> Iterator[Row]:
+    work = f"Fan-out to {result.options.streams:,} streams, publish call to last client"
+    ours = result.find("fan-out", "restante")
+    yield ratio_row(work, ours, result.find("fan-out", "nchan"), "Nchan in memory", 2, 1.25)
+    for subject, name in (("nchan-redis", "Nchan with Redis"), ("ntfy", "ntfy")):
+        peer = result.find("fan-out", subject)
+        times = ratio(ours, peer)
+        faster = Limit("faster", None if times is None else times < 1)
+        yield Row(f"Fan-out beside {name}", comparison(ours, peer, name), faster, None)
+
+
+def acks(result: Result) -> Iterator[Row]:
+    work = f"Fan-out until all {result.options.streams:,} acks are committed"
+    ours, base = result.find("all acks", "restante"), result.find("fan-out", "nchan")
+    yield ratio_row(work, ours, base, "Nchan's fan-out in memory", 20, 10)
+
+
+def storm(result: Result) -> Iterator[Row]:
+    work = f"Reconnect storm: {result.options.streams:,} clients, 5 missed events each"
+    ours, base = result.find("storm", "restante"), result.find("storm", "nchan")
+    yield ratio_row(work, ours, base, "Nchan in memory", 3, 1.5)
+
+
+def memory(result: Result) -> Iterator[Row]:
+    ours, base = (result.find("memory per stream", name) for name in ("restante", "nchan"))
+    yield Row(
+        "Memory per idle stream",
+        f"**{figure(ours)}** (Nchan: {figure(base)})",
+        at_most(ours.median if ours else None, 14, " KiB"),
+        Limit("below Nchan", ours.median < base.median if ours and base else None),
+    )
+
+
+def latency(result: Result) -> Iterator[Row]:
+    ours, base = result.find("call to client", "restante"), result.find("publish call", "restante")
+    work = "One event to one recipient, call to client, p50"
+    yield ratio_row(work, ours, base, "the publish call", 3, 2)
+
+
+def throughput(result: Result) -> Iterator[Row]:
+    ours, base = result.find("sustained", "restante"), result.find("sustained", "pgbench")
+    times = ratio(ours, base)
+    must, aim = (
+        Limit(f"{limit}× or more", None if times is None else times >= limit)
+        for limit in (0.15, 0.3)
+    )
+    work = "Sustained one-recipient events, delivered"
+    yield Row(work, comparison(ours, base, "pgbench"), must, aim)
+
+
+def scale(result: Result) -> Iterator[Row]:
+    small, large = f"{result.options.streams:,}", f"{result.options.streams * 10:,}"
+    for measure in ("time per recipient", "memory per recipient"):
+        ours, base = result.find(measure, large), result.find(measure, small)
+        yield ratio_row(f"{large} recipients: {measure}", ours, base, f"that at {small}", 1.5, 1.1)
+
+
+def history(result: Result) -> Iterator[Row]:
+    measures = [series.measure for series in result.series if series.subject == "full"]
+
+    def slowdown(measure: str) -> float:
+        return ratio(result.find(measure, "full"), result.find(measure, "empty")) or 0
+
+    for kind in ("publish", "replay", "support"):
+        worst = max((name for name in measures if name.startswith(kind)), key=slowdown)
+        work = f"With {result.options.history_rows:,} inbox rows, worst case of {worst}"
+        ours, base = result.find(worst, "full"), result.find(worst, "empty")
+        yield ratio_row(work, ours, base, "an empty database", 1.5, 1.1)
+
+
+def idle(result: Result) -> Iterator[Row]:
+    ours = result.find("gateway and Postgres", "restante")
+    used = ours.median if ours else None
+    work = f"CPU of a gateway and Postgres, {result.options.idle_streams:,} idle streams"
+    yield Row(
+        work,
+        f"**{figure(ours)}**".replace(" %", "%"),
+        at_most(used, 10, "%"),
+        at_most(used, 3, "%"),
+    )
+
+
+def soak(result: Result) -> Iterator[Row]:
+    found = {series.measure: series.samples for series in result.series}
+    live, (losses,) = found["publish to client"], found["losses"]
+    yield Row(
+        f"A live poll of {result.options.soak_seconds / 60:.3g} minutes, "
+        f"{result.options.streams:,} participants",
+        f"**{losses:.0f} lost**; publish to client p50 {number(percentile(live, 50))} ms, "
+        f"p99 {number(percentile(live, 99))} ms",
+        Limit("0 lost", losses == 0),
+        None,
+    )
+    extra = found["subscriptions beyond the node count"]
+    wrong = sum(map(bool, extra))
+    yield Row(
+        "Redis subscriptions during that poll",
+        f"equal to the node count in **{len(extra) - wrong} of {len(extra)}** checks",
+        Limit("always", not wrong),
+        None,
+    )
+
+
+ROWS: dict[str, Callable[[Result], Iterator[Row]]] = {
+    rows.__name__: rows
+    for rows in (fanout, acks, storm, memory, latency, throughput, scale, history, idle, soak)
+}
