@@ -1,12 +1,11 @@
 """One channel per node, and the messages sent on it."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncGenerator
 
 import msgspec
+from redis import RedisError
 
-from app.domain.errors import Unavailable
 from app.domain.events import Event
 from app.live.redis import Redis
 
@@ -45,34 +44,46 @@ _decode = msgspec.json.Decoder(Message).decode
 
 async def publish(redis: Redis, node: str, message: Message) -> bool:
     """Whether a subscriber got it."""
-    async with redis.deadline():
-        reached = await redis.client.publish(redis.name("node", node), msgspec.json.encode(message))
-    return bool(reached)
+    # On a Cluster, PUBLISH goes to every shard and counts the subscribers of only one.
+    verb = "SPUBLISH" if redis.topology.sharded else "PUBLISH"
+    return bool(await redis.call(verb, redis.name("node", node), msgspec.json.encode(message)))
 
 
 async def listen(
     redis: Redis, node: str, probe_interval: float
 ) -> AsyncGenerator[Message | Subscribed | Unreadable]:
-    """Yields until the subscription breaks or falls silent, then raises Unavailable."""
-    subscription = redis.client.pubsub()
+    """Yields until the subscription breaks, moves or falls silent, then raises Unavailable."""
+    channel, topology = redis.name("node", node), redis.topology
+    async with redis.deadline():
+        server = await topology.locate(channel)
+    primaries, refusals = topology.primaries, server.refusals
+    # Not redis-py's PubSub, which reconnects by itself, to the same server.
+    connection = server.new_connection()
     try:
         async with redis.deadline():
-            await subscription.subscribe(redis.name("node", node))
+            await connection.send_command(
+                "SSUBSCRIBE" if topology.sharded else "SUBSCRIBE", channel
+            )
         while True:
             async with redis.deadline(wait=probe_interval):
-                received = await subscription.get_message(timeout=None)
-            if received is None:
-                continue
-            if received["type"] != "message":
+                kind, _, data = await connection.read_response()
+                # A deposed primary still passes messages on, but nobody counts its subscribers.
+                if (
+                    kind == b"sunsubscribe"
+                    or server.refusals != refusals
+                    or server is not await topology.locate(channel)
+                ):
+                    raise RedisError("this node's channel has moved to another server")
+            # Another shard's new primary may lack leases that the old one had.
+            if kind.endswith(b"subscribe") or primaries != topology.primaries:
+                primaries = topology.primaries
                 yield Subscribed()
-                continue
-            try:
-                yield _decode(received["data"])
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                yield Unreadable()
+            if kind.endswith(b"message"):
+                try:
+                    yield _decode(data)
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    yield Unreadable()
             # Buffered messages are read without yielding, which would starve everything else.
             await asyncio.sleep(0)
     finally:
-        with contextlib.suppress(Unavailable):
-            async with redis.deadline():
-                await subscription.aclose()
+        await connection.disconnect(nowait=True)

@@ -1,51 +1,93 @@
-"""The connection to Redis, and the names of everything kept there."""
+"""Calls to Redis, whatever its topology, and the names of everything kept there."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import zlib
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from redis import RedisError
-from redis.asyncio import BlockingConnectionPool
-from redis.asyncio import Redis as Client
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio.connection import SSLConnection
+from redis.crc import key_slot
+from redis.exceptions import ClusterCrossSlotError, MovedError, TryAgainError
 
-from app.domain.errors import StartupError, Unavailable
+from app.domain.errors import Unavailable
+from app.live.topologies import TOPOLOGIES, raise_errors
+from app.live.url import parse_url, unusable
 from app.settings import Settings
 
-POOL_SIZE = 64
+# On a Cluster, leases lie in this many slots, so that one script can still take many keys.
+# Every process must agree on it, across releases too.
+BUCKETS = 64
 
 
 class Redis:
     def __init__(self, settings: Settings) -> None:
         settings.require("redis_url")
+        url = parse_url(settings.redis_url)
+        if url.tls:
+            _check_certificates(url.tls)
         self.timeout = settings.redis_timeout
-        try:
-            pool = BlockingConnectionPool.from_url(
-                settings.redis_url.strip(),
-                max_connections=POOL_SIZE,
-                protocol=2,
-                # Deadlines and retries are ours: the library's would hide a reconnect.
-                socket_timeout=None,
-                retry=Retry(NoBackoff(), 0),
-            )
-            pool.make_connection()  # type: ignore[no-untyped-call]
-        except (ValueError, TypeError, RedisError):
-            raise StartupError(
-                "RESTANTE_REDIS_URL cannot be read; it must look like redis://host:6379/0"
-            ) from None
-        self.client: Any = Client.from_pool(pool)
+        self.topology = TOPOLOGIES[url.topology](url, settings)
         # Pub/sub ignores database numbers, so the number is part of every name.
-        self._prefix = f"{settings.redis_prefix}:{pool.connection_kwargs.get('db', 0)}"
+        self._prefix = f"{settings.redis_prefix}:{url.db}"
 
     def name(self, *parts: str) -> str:
         return ":".join((self._prefix, *parts))
 
-    def registry_prefix(self, tenant: str) -> str:
-        """With a recipient after it, the key of their leases."""
-        return self.name("conn", quote(tenant, safe=""), "")
+    def lease_keys(self, tenant: str, recipients: Sequence[str]) -> list[str]:
+        start, tenant = self.name("conn", ""), quote(tenant, safe="")
+        if not self.topology.sharded:
+            start += f"{tenant}:"
+            return [start + recipient for recipient in recipients]
+        return [
+            f"{start}{{{zlib.crc32(recipient.encode()) % BUCKETS}}}:{tenant}:{recipient}"
+            for recipient in recipients
+        ]
+
+    async def call(self, verb: str, name: str, *rest: str | bytes | int, wait: float = 0) -> Any:
+        """Run a command on one key or channel. `wait` is how long it is meant to block."""
+        async with self.deadline(wait):
+            return raise_errors(await self.topology.run([(name, (verb, name, *rest))]))[0]
+
+    async def evaluate(
+        self, script: str, keys: Sequence[str], *arguments: str | int
+    ) -> list[tuple[Sequence[int], Any]]:
+        """Run a script over all the keys, in as few runs as the topology allows.
+
+        Returns the indexes of each run's keys, with its answer.
+        """
+
+        async def run(groups: Sequence[Sequence[str]]) -> list[Any]:
+            # EVAL, not EVALSHA: the scripts are short, and Redis may have restarted empty.
+            return await self.topology.run(
+                [
+                    (group[0] if group else "", ("EVAL", script, len(group), *group, *arguments))
+                    for group in groups
+                ]
+            )
+
+        async with self.deadline():
+            if not self.topology.sharded or len(keys) < 2:
+                return [(range(len(keys)), raise_errors(await run([keys]))[0])]
+            slots: dict[int, list[int]] = {}
+            for index, key in enumerate(keys):
+                slots.setdefault(key_slot(key.encode()), []).append(index)
+            answers = await run([[keys[index] for index in group] for group in slots.values()])
+            runs: list[tuple[Sequence[int], Any]] = []
+            # While a slot moves its keys lie on two shards, so each goes alone.
+            alone: list[int] = []
+            for group, answer in zip(slots.values(), answers, strict=True):
+                if isinstance(answer, TryAgainError):
+                    alone += group
+                else:
+                    runs.append((group, answer))
+            if alone:
+                answers = await run([[keys[index]] for index in alone])
+                runs += [([index], answer) for index, answer in zip(alone, answers, strict=True)]
+            raise_errors([answer for _, answer in runs])
+            return runs
 
     @contextlib.asynccontextmanager
     async def deadline(self, wait: float = 0) -> AsyncIterator[None]:
@@ -54,9 +96,20 @@ class Redis:
             async with asyncio.timeout(self.timeout + wait):
                 yield
         except (RedisError, OSError) as error:
-            raise Unavailable(f"Redis: {str(error) or 'no answer in time'}") from error
+            self.topology.doubt()
+            cause = str(error) or "no answer in time"
+            if isinstance(error, MovedError | ClusterCrossSlotError) and not self.topology.sharded:
+                cause = "it is a Cluster; start RESTANTE_REDIS_URL with redis+cluster://"
+            raise Unavailable(f"Redis: {cause}") from error
 
     async def close(self) -> None:
-        with contextlib.suppress(Unavailable):
-            async with self.deadline():
-                await self.client.aclose()
+        await self.topology.close()
+
+
+def _check_certificates(tls: dict[str, Any]) -> None:
+    """redis-py reads them on connecting, where a wrong path would pass for an outage."""
+    try:
+        SSLConnection(**tls).ssl_context.get()
+    except (OSError, ValueError, TypeError, RedisError) as error:
+        cause = getattr(error, "strerror", None) or "ssl_keyfile needs ssl_certfile"
+        raise unusable(f"names a certificate or key that cannot be loaded ({cause})") from None

@@ -59,6 +59,8 @@ for field = 1, #nodes, 2 do
 end
 return cjson.encode(live)"""
 
+_decode_found = msgspec.json.Decoder(dict[str, list[int]]).decode
+
 
 class Node(NamedTuple):
     node: str
@@ -74,37 +76,36 @@ class Registry:
         self._nodes = redis.name("nodes")
 
     async def register(self, node: str, inboxes: Sequence[Inbox]) -> None:
-        await self._run(_REGISTER, self._keys(inboxes), node, self._lease)
+        await self._redis.evaluate(_REGISTER, self._keys(inboxes), node, self._lease)
 
     async def unregister(self, node: str, inboxes: Sequence[Inbox]) -> None:
-        await self._run(_UNREGISTER, self._keys(inboxes), node)
+        await self._redis.evaluate(_UNREGISTER, self._keys(inboxes), node)
 
     async def look_up(self, tenant: str, recipients: Sequence[str]) -> dict[str, list[int]]:
         """For each node, the indexes of the recipients that it holds a lease on."""
-        prefix = self._redis.registry_prefix(tenant)
-        found = await self._run(_LOOK_UP, [prefix + recipient for recipient in recipients])
-        return msgspec.json.decode(found, type=dict[str, list[int]])
+        nodes: dict[str, list[int]] = {}
+        keys = self._redis.lease_keys(tenant, recipients)
+        for indexes, answer in await self._redis.evaluate(_LOOK_UP, keys):
+            for node, places in _decode_found(answer).items():
+                nodes.setdefault(node, []).extend([indexes[place] for place in places])
+        return nodes
 
     async def announce(self, node: str, *, streams: int, recipients: int) -> None:
-        await self._run(_ANNOUNCE, [self._nodes], node, self._lease, streams, recipients)
+        await self._redis.evaluate(_ANNOUNCE, [self._nodes], node, self._lease, streams, recipients)
 
     async def withdraw(self, node: str) -> None:
-        await self._run(_UNREGISTER, [self._nodes], node)
+        await self._redis.evaluate(_UNREGISTER, [self._nodes], node)
 
     async def list_nodes(self) -> list[Node]:
-        found = msgspec.json.decode(await self._run(_LIST_NODES, [self._nodes]))
+        [(_, answer)] = await self._redis.evaluate(_LIST_NODES, [self._nodes])
+        found = msgspec.json.decode(answer)
         return [
             Node(node, streams, recipients, datetime.fromtimestamp(seen_at / 1000, UTC))
             for node, (streams, recipients, seen_at, _) in sorted(found.items())
         ]
 
     def _keys(self, inboxes: Sequence[Inbox]) -> list[str]:
-        tenants = {inbox.tenant for inbox in inboxes}
-        prefixes = {tenant: self._redis.registry_prefix(tenant) for tenant in tenants}
-        return [prefixes[tenant] + recipient for tenant, recipient in inboxes]
-
-    async def _run(self, script: str, keys: list[str], *arguments: str | int) -> bytes:
-        # EVAL, not EVALSHA: the scripts are short, and Redis may have restarted empty.
-        async with self._redis.deadline():
-            answer: bytes = await self._redis.client.eval(script, len(keys), *keys, *arguments)
-        return answer
+        tenants: dict[str, list[str]] = {}
+        for tenant, recipient in inboxes:
+            tenants.setdefault(tenant, []).append(recipient)
+        return [key for group in tenants.items() for key in self._redis.lease_keys(*group)]

@@ -24,11 +24,11 @@ class Waker:
             await self._wanted.wait()
             self._wanted.clear()
             with contextlib.suppress(Unavailable):
-                async with self._redis.deadline():
-                    # A set of one member: it never grows while the workers are down.
-                    await self._redis.client.zadd(self._redis.name("wake"), {"fanout": 0})
+                # A set of one member: it never grows while the workers are down.
+                await self._redis.call("ZADD", self._redis.name("wake"), 0, "fanout")
 
 
 async def wait_for_wakeup(redis: Redis) -> bool:
-    async with redis.deadline(wait=LISTEN_SECONDS):
-        return bool(await redis.client.bzpopmin(redis.name("wake"), LISTEN_SECONDS))
+    return bool(
+        await redis.call("BZPOPMIN", redis.name("wake"), LISTEN_SECONDS, wait=LISTEN_SECONDS)
+    )
