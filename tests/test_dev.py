@@ -10,10 +10,11 @@ import httpx
 import psutil
 import pytest
 
+from app.local import programs
 from app.local.ports import HOST, free_port
 from app.local.process import alive, wait_gone
 from app.local.services import RESTANTE, environment
-from tests.harness import Stream
+from tests.harness import Stream, wait_for
 from tests.harness.dev import Dev
 
 ORIGIN = "https://quiz.example.com"
@@ -94,6 +95,18 @@ def test_the_printed_commands_work_and_data_outlives_ctrl_c_and_kill_9(folder):
         assert dev.wait() == 1
         assert "Error: the worker ended with code -9" in dev.output()
         assert [child for child in children if alive(child)] == []
+
+
+def test_ctrl_c_during_the_first_download_ends_quietly(tmp_path):
+    (tmp_path / "programs").mkdir()
+    (tmp_path / "programs/cache").symlink_to(programs.home() / "programs/cache")
+    with Dev(tmp_path / "data", home=tmp_path).start(wait=False) as dev:
+        wait_for(lambda: "MiB" in dev.output(), timeout=60)
+        children = family(dev)
+        os.killpg(dev.pid, signal.SIGINT)
+        assert dev.wait() == 0
+        assert wait_gone(children)
+        assert not re.search("panic|Traceback|Error", dev.output())
 
 
 def test_a_busy_port_is_named_with_the_way_out(folder):

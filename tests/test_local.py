@@ -88,6 +88,17 @@ def test_racing_installs_replace_an_interrupted_one_exactly_once(tmp_path):
     assert b"v=9." in subprocess.check_output([leftover.with_name("valkey-server"), "--version"])
 
 
+def test_an_install_that_fails_is_one_line_and_is_not_taken_for_done(tmp_path, monkeypatch):
+    (tmp_path / "programs").mkdir()
+    (tmp_path / "programs/cache").symlink_to(programs.home() / "programs/cache")
+    monkeypatch.setenv("RESTANTE_HOME", str(tmp_path))
+    with pytest.raises(
+        StartupError, match=r"^cannot install valkey-server ==0.0.1 \(.*candidates.*$"
+    ):
+        programs.install("valkey-server ==0.0.1")
+    assert list(tmp_path.glob("programs/*/.complete")) == []
+
+
 def test_the_proxy_cuts_swallows_and_restores(valkey):
     with Proxy(valkey.url) as proxy:
 

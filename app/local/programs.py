@@ -1,10 +1,10 @@
 """Programs from conda-forge, installed once for each user."""
 
-import asyncio
 import fcntl
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,39 +32,33 @@ def install(spec: str) -> Path:
     complete = prefix / ".complete"
     if complete.exists():
         return prefix / "bin"
-    # Whatever the caller's umask, the user that runs Postgres must be able to read these.
-    umask = os.umask(0o022)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / f"{name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not complete.exists():
-                print(f"Installing {spec} from conda-forge into {prefix}", file=sys.stderr)
-                # Packages embed their own path, so they cannot be built aside and renamed.
-                shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_download(spec, prefix, folder / "cache"))
-                complete.touch()
-    except Exception as error:  # rattler's errors share no base class.
-        cause = " ".join(str(error).split())
+        for path in (folder.parent, folder):
+            if not path.exists():
+                path.mkdir(parents=True, exist_ok=True)
+                path.chmod(0o755)
+        lock = (folder / f"{name}.lock").open("w")
+    except OSError as error:
         raise StartupError(
-            f"cannot install {spec} into {prefix} ({cause}); "
-            "check the network, or set RESTANTE_HOME to a folder you can write to"
-        ) from error
-    finally:
-        os.umask(umask)
+            f"cannot write to {folder} ({error.strerror}); set RESTANTE_HOME to another folder"
+        ) from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            print(f"Installing {spec} from conda-forge into {prefix}", file=sys.stderr)
+            # Packages embed their own path, so they cannot be built aside and renamed.
+            shutil.rmtree(prefix, ignore_errors=True)
+            done = subprocess.run(
+                [sys.executable, "-P", "-m", "app.local.download", spec, prefix, folder / "cache"],
+                stdout=subprocess.PIPE,
+                text=True,
+                # Whatever the caller's umask, the user that runs Postgres must read these.
+                umask=0o022,
+                # If we are killed, the next install still waits for this one.
+                pass_fds=[lock.fileno()],
+            )
+            if done.returncode:
+                cause = " ".join(done.stdout.split()) or f"exit code {done.returncode}"
+                raise StartupError(f"cannot install {spec} ({cause}); check the network and retry")
+            complete.touch()
     return prefix / "bin"
-
-
-async def _download(spec: str, prefix: Path, cache: Path) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        [spec],
-        gateway=rattler.Gateway(cache_dir=cache / "repodata", show_progress=True),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    print(
-        f"  {len(records)} packages, {sum(r.size or 0 for r in records) >> 20} MiB", file=sys.stderr
-    )
-    await rattler.install(records, prefix, cache_dir=cache / "packages", execute_link_scripts=False)
