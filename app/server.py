@@ -20,7 +20,7 @@ from app.domain.ids import checked_id
 from app.gateway.node import Node
 from app.logs import configure_logs, log
 from app.loops import Loops, exit_after
-from app.metrics import serve_metrics
+from app.observation import observe
 from app.services import Services
 from app.settings import Settings
 from app.store import schema
@@ -101,7 +101,7 @@ async def _serve(
         await schema.require_current(services.database)
         listener = _listen(host, port, settings)
         if metrics_port:
-            serve_metrics(settings.metrics_host or host, metrics_port)
+            loops.start(*observe(services, role, node, host, metrics_port))
         if role != "gateway":
             await schema.store_limits(services.database, settings)
         config = uvicorn.Config(

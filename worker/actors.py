@@ -25,6 +25,7 @@ def declare_actors(
         name: Queue, work: Callable[[Job], Coroutine[Any, Any, None]], **options: Any
     ) -> None:
         def run(job: Job) -> None:
+            metrics.RETRIES.labels(name).inc(job.attempts > 1)
             asyncio.run_coroutine_threadsafe(work(job), loop).result()
 
         dramatiq.actor(actor_name=name, queue_name=name, broker=broker, **options)(run)
@@ -32,6 +33,7 @@ def declare_actors(
     async def mark_delivered(job: Job) -> None:
         for row in await record_receipts(database, job.id):
             metrics.DELIVERIES.inc(row.deliveries)
+            metrics.DELIVERY_LATENCY.observe(row.seconds, row.deliveries, row.event_id)
 
     def retry_receipts(retries: int, error: BaseException) -> bool:
         return isinstance(error, Unavailable) or retries + 1 < settings.job_max_attempts

@@ -12,7 +12,7 @@ from app.live.redis import Redis
 from app.live.wakeups import wait_for_wakeup
 from app.logs import log
 from app.loops import Loops, exit_after, repeat
-from app.metrics import serve_metrics
+from app.metrics import WORKER, serve_metrics
 from app.settings import Settings
 from app.store.database import Database
 from app.store.schema import require_current
@@ -32,7 +32,7 @@ async def work(settings: Settings, metrics_port: int | None) -> None:
     database, redis = Database(settings), Redis(settings)
     await require_current(database)
     if metrics_port:
-        serve_metrics(settings.metrics_host or "127.0.0.1", metrics_port)
+        serve_metrics(settings.metrics_host or "127.0.0.1", metrics_port, [WORKER])
 
     fanouts = Outbox(settings, database, "fanout", settings.worker_concurrency)
     outboxes = [fanouts, Outbox(settings, database, "receipts", RECEIPT_JOBS)]

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 
-from app import metrics
 from app.access import header_text
 from app.api import shapes
 from app.api.requests import path_id, read_body
@@ -111,7 +110,6 @@ async def add_recipients(request: Request, poll_id: str) -> Response:
         raise Problem(404, "poll_not_found", detail, field="poll_id")
     if row.added:
         services.waker.wake()
-        metrics.INBOX_ROWS.inc(row.added)
         log.info("recipients added", event_id=str(row.event_id), recipients=row.added)
     return json_response({"event_id": row.event_id, "added": row.added})
 
@@ -135,8 +133,6 @@ async def _publish(services: Services, draft: Draft, **identity: object) -> Resp
         raise _conflict(draft, row.outcome, event_id, row.latest_version)
     if created := row.outcome == "created":
         services.waker.wake()
-        metrics.EVENTS_CREATED.inc()
-        metrics.INBOX_ROWS.inc(row.recipient_count)
         log.info(
             "event created", event_id=event_id, tenant=draft.tenant, recipients=row.recipient_count
         )

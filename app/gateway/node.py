@@ -13,6 +13,7 @@ from app.gateway.leases import Leases
 from app.gateway.receipts import Receipts
 from app.gateway.routes import Routes
 from app.gateway.stream import Stream
+from app.gateway.waits import Waits
 from app.live import channels
 from app.logs import log
 from app.loops import Loops, repeat
@@ -37,6 +38,7 @@ class Node:
         self.leases = Leases(
             settings, services.registry, node_id, self.routes, self._catch_up, self._head_check
         )
+        self.waits = Waits(services.database)
         self._loops = Loops()
         self._stopping = False
 
@@ -75,6 +77,7 @@ class Node:
             self.routes.close(stream, "too_many_streams")
         else:
             self.routes.add(stream)
+            self.waits.add(stream)
             self.leases.admit(stream)
 
     def flushed(self, stream: Stream, receipts: Sequence[Receipt]) -> None:
@@ -84,6 +87,7 @@ class Node:
 
     def lost(self, stream: Stream) -> None:
         self._catch_up.forget(stream)
+        self.waits.forget(stream)
         if self.routes.remove(stream):
             self.leases.release(stream.inbox)
 

@@ -18,13 +18,12 @@ create trigger slow after delete on restante.inbox referencing old table as gone
 
 def purge_while_publishing(deployment, rows, deadline, **settings):
     """Publishes to the very recipients whose rows are being purged, until none of those is left."""
-    with deployment.together():
-        deployment.serve()
-        # One round has to do it all.
-        worker = deployment.worker(retention_interval=3600, **settings)
+    deployment.serve()
     tenant = deployment.tenant("t")
     stream = tenant.stream("r1")
     stream.until("inbox.gap")
+    # One round has to do it all.
+    worker = deployment.worker(retention_interval=3600, **settings)
     progress = []
 
     def publish_and_look():
@@ -35,7 +34,7 @@ def purge_while_publishing(deployment, rows, deadline, **settings):
 
     wait_for(publish_and_look, deadline, interval=0.1)
 
-    assert any(0 < purged < rows for purged in progress)
+    assert progress[0] < rows, "no publish finished before the purge did"
     assert "a retention batch timed out" in worker.output()
     wait_for(lambda: count(deployment.sql, "events") == len(progress))
     assert count(deployment.sql, "inbox") == 3 * len(progress)

@@ -1,0 +1,64 @@
+"""Opens a server's metrics port, and keeps the metrics that come from Postgres current."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from app import metrics
+from app.assembly import Role
+from app.gateway.node import Node
+from app.loops import repeat
+from app.metrics.sampled import Sample
+from app.services import Services
+from app.store import measures
+
+
+def observe(
+    services: Services, role: Role, node: Node | None, host: str, port: int
+) -> list[Coroutine[Any, Any, None]]:
+    """Returns the loops to run."""
+    settings = services.settings
+    roles = {"api": [metrics.API], "gateway": [metrics.GATEWAY]}
+    served = roles.get(role, [metrics.API, metrics.GATEWAY])
+    if node:
+        metrics.NODE_INFO.labels(node.id).set(1)
+        # Read by the scrape's own thread, so the lag rises while the event loop is blocked.
+        metrics.LEASE_LAG.set_function(lambda: node.leases.lag)
+        metrics.LOCAL_STREAMS.set_function(lambda: len(node.routes.streams))
+        metrics.LOCAL_RECIPIENTS.set_function(lambda: len(node.routes.by_inbox))
+        node.waits.enabled = True
+    metrics.serve_metrics(settings.metrics_host or host, port, served)
+
+    loops = []
+    if node:
+        loops.append(metrics.NODE_SAMPLE.run(lambda: _sample_node(node), settings))
+    if role != "gateway":
+        loops.append(metrics.DATABASE_SAMPLE.run(lambda: _sample_database(services), settings))
+        loops.append(repeat("intent", lambda: _count_intent(services), settings.metrics_interval))
+    return loops
+
+
+async def _sample_node(node: Node) -> Sample:
+    return {metrics.OLDEST_CONNECTED_PENDING: await node.waits.longest()}
+
+
+async def _sample_database(services: Services) -> Sample:
+    inbox = await measures.measure_inbox(services.database, services.settings.retention_seconds)
+    queues = await measures.measure_outbox(services.database)
+    return {
+        metrics.PENDING_ROWS: inbox.pending,
+        metrics.OLDEST_PENDING: inbox.oldest_pending,
+        metrics.PURGE_LAG: inbox.purge_lag,
+        metrics.OUTBOX_JOBS: {row.queue: row.unfinished for row in queues},
+        metrics.RETRYING_JOBS: {row.queue: row.retrying for row in queues},
+        metrics.EXHAUSTED_JOBS: {row.queue: row.exhausted for row in queues},
+        metrics.OLDEST_JOB: {row.queue: row.oldest for row in queues},
+    }
+
+
+async def _count_intent(services: Services) -> None:
+    row = await measures.claim_intent(services.database)
+    metrics.EVENTS_CREATED.inc(row.events)
+    metrics.INBOX_ROWS.inc(row.inbox_rows)
+    if row.claimed < measures.EVENTS_PER_CLAIM:
+        await asyncio.sleep(services.settings.metrics_interval)
