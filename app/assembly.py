@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from app.api import client_script, health, inbox, publishing, results, support
 from app.api.openapi import create_rest
+from app.console import routes as console
 from app.domain.errors import Problem, Unavailable, invalid
 from app.front import Front, Handler, answer_failure
 from app.gateway.node import Node
@@ -21,7 +22,7 @@ Role = Literal["all", "api", "gateway"]
 
 # Publishers read results too, so both roles serve them.
 COMMON_ROUTERS = [health.router, results.router, client_script.router]
-API_ROUTERS = [publishing.router, support.router]
+API_ROUTERS = [publishing.router, support.router, console.router]
 GATEWAY_ROUTERS = [inbox.router]
 
 

@@ -222,12 +222,12 @@ def _covering(attempts: Sequence[Attempt], row: InboxRow, jobs: Sequence[Job]) -
 
 
 def _describe_attempts(attempts: Iterator[Attempt]) -> Iterator[Moment]:
-    for error, group in groupby(attempts, lambda each: None if each.reached_row else each.error):
+    for failed, group in groupby(attempts, lambda each: not each.reached_row):
         run = list(group)
-        if error and len(run) > 1:
-            yield Moment(run[0].at, f"{len(run)} attempts failed: {error}")
-        elif error:
-            yield Moment(run[0].at, f"Attempt {run[0].number} failed: {error}")
+        if failed and len(run) > 1:
+            yield Moment(run[-1].at, f"{len(run)} attempts failed, the last with: {run[-1].error}")
+        elif failed:
+            yield Moment(run[0].at, f"Attempt {run[0].number} failed: {run[0].error}")
         else:
             for attempt in run:
                 name = f"Attempt {attempt.number}"

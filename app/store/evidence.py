@@ -129,3 +129,40 @@ left join lateral (
 
 READ_EVIDENCE = _read_evidence(EVENT_BY_ID)
 READ_POLL_EVIDENCE = _read_evidence(f"({_POLL_EVENTS}) e")
+
+# Seconds from the publish to each of `fractions` of the deliveries, and of the acks.
+READ_PACE = f"""{BY_INDEX}
+select pace.* from {EVENT_BY_ID}, lateral (
+    select count(delivered) as deliveries, count(acknowledged) as acks,
+        percentile_disc(%(fractions)s::float8[]) within group (order by delivered) as delivered,
+        percentile_disc(%(fractions)s::float8[]) within group (order by acknowledged)
+            as acknowledged
+    from (
+        -- An ack proves delivery, receipt or not.
+        select date_part('epoch', least(delivered_at, acknowledged_at) - e.created_at) as delivered,
+            date_part('epoch', acknowledged_at - e.created_at) as acknowledged
+        from restante.inbox where event_id = e.id
+    ) waits
+) pace where {VISIBLE}"""
+
+# A job has no tenant of its own: it belongs to the tenant of each event that it names.
+READ_OUTBOX = f"""{BY_INDEX}
+select count(*) filter (where job.exhausted_at is null) as depth,
+    count(*) filter (where job.exhausted_at is null and job.error is not null) as retrying,
+    count(job.exhausted_at) as exhausted,
+    statement_timestamp() - min(job.created_at) filter (where job.exhausted_at is null) as age
+from restante.jobs job,
+    lateral (select tenant, expires_at from restante.events where id = job.event_id offset 0) e
+where job.event_id is not null and {VISIBLE}"""
+
+LIST_EXHAUSTED = f"""{BY_INDEX}
+select e.id::text as event_id, e.type, e.poll_id, e.result_version, job.queue,
+    max(job.exhausted_at) as exhausted_at, max(job.attempts) as attempts, max(job.error) as error
+from restante.jobs job,
+    lateral (
+        select job.event_id union
+        select event_id from json_to_recordset(job.receipts) as write (event_id uuid)
+    ) named,
+    lateral (select * from restante.events where id = named.event_id offset 0) e
+where job.exhausted_at is not null and {VISIBLE}
+group by 1, 2, 3, 4, 5 order by 6 desc limit %(limit)s"""

@@ -135,6 +135,16 @@ class Desk:
         nodes = [each for each in await self._services.registry.list_nodes() if each.node > after]
         return shapes.NodePage(**paged(nodes, limit, lambda each: each.node))
 
+    async def pace(self, event_id: str, fractions: Sequence[float]) -> Row:
+        return await self._fetch_event(evidence.READ_PACE, event_id, fractions=list(fractions))
+
+    async def outbox(self) -> Row:
+        """This tenant's fan-out jobs: `depth`, `retrying`, `exhausted`, and the oldest's `age`."""
+        return (await self._fetch(evidence.READ_OUTBOX))[0]
+
+    async def exhausted_jobs(self, *, limit: int) -> list[Row]:
+        return await self._fetch(evidence.LIST_EXHAUSTED, limit=limit)
+
     async def redrive(self, event_id: str) -> shapes.Redriven:
         event_id = _event_id(event_id)
         pending = await operations.redrive(

@@ -1,0 +1,117 @@
+"""Turns templates into pages, and every failure into a page too."""
+
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+
+from app.console import session, wording
+from app.domain.errors import Problem, Unavailable, invalid
+from app.domain.ids import timestamp
+from app.logs import log
+from app.tokens import ANY_TENANT, OPERATE
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self';"
+        " base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    # Not no-referrer, which would blank the Origin of our own forms.
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("app.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.filters.update(
+    number="{:,}".format,
+    duration=wording.duration,
+    share=wording.share,
+    timestamp=timestamp,
+    utc=lambda moment, pattern: moment.astimezone(UTC).strftime(pattern),
+)
+templates.globals.update(DIAGNOSES=wording.DIAGNOSES, STATES=wording.STATES)
+
+
+def address(request: Request, path: str = "", **query: object) -> str:
+    """A link within the console, which stays in the tenant being looked at."""
+    desk = getattr(request.state, "desk", None)
+    if desk and desk.tenant != desk.staff.tenant:
+        query["tenant"] = desk.tenant
+    encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return session.home(request) + path + (f"?{encoded}" if encoded else "")
+
+
+def redirect(request: Request, path: str = "", **query: object) -> Response:
+    return RedirectResponse(address(request, path, **query), 303)
+
+
+def render(request: Request, template: str, status: int = 200, **values: object) -> Response:
+    desk = getattr(request.state, "desk", None)
+    scopes = desk.staff.scopes if desk else ()
+    page = templates.get_template(f"{template}.html").render(
+        url=partial(address, request),
+        home=session.home(request),
+        desk=desk,
+        may_operate=OPERATE in scopes,
+        may_switch_tenant=ANY_TENANT in scopes,
+        now=datetime.now(UTC),
+        **values,
+    )
+    return HTMLResponse(page, status)
+
+
+class PageRoute(APIRoute):
+    """No console route can forget the security headers, or the check of a write's origin."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                if request.method != "GET":
+                    session.refuse_other_sites(request)
+                response = await handle(request)
+            except Problem as problem:
+                response = _refusal(request, problem)
+            except RequestValidationError as error:
+                first = error.errors()[0]
+                response = _refusal(request, invalid(str(first["loc"][-1]), first["msg"]))
+            except Unavailable as error:
+                log.warning("a page met a passing fault", error=str(error))
+                detail = f"{str(error).partition(':')[0]} is not answering. Reload in a moment."
+                response = _refusal(request, Problem(503, "unavailable", detail))
+                response.headers["Retry-After"] = "1"
+            response.headers.update(HEADERS)
+            return response
+
+        return guarded
+
+
+def _refusal(request: Request, problem: Problem) -> Response:
+    if problem.status == 401:
+        query = request.scope["query_string"].decode("latin-1")
+        here = request.scope["path"] + (f"?{query}" if query else "")
+        return redirect(
+            request,
+            "/sign-in",
+            next=here if request.method == "GET" and here != session.home(request) else None,
+            ended=None if problem.code == "missing_token" else "true",
+        )
+    title = wording.REFUSALS.get(problem.status) or HTTPStatus(problem.status).phrase
+    return render(request, "refusal", problem.status, title=title, detail=problem.detail)

@@ -1,0 +1,72 @@
+"""Who is signed in. The cookie holds the token itself, so any server can answer any page."""
+
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from app.access import in_tenant, require_scope
+from app.domain.errors import Problem
+from app.domain.ids import checked_id
+from app.services import services_of
+from app.support.desk import Desk
+from app.tokens import OPERATE, SUPPORT, unauthorized
+
+COOKIE = "restante_console"
+# Browsers silently drop a cookie whose name and value pass 4,096 bytes.
+MAX_TOKEN_LENGTH = 4096 - len(COOKIE) - 1
+
+
+def home(request: Request) -> str:
+    return f"{services_of(request).settings.path_prefix}/console"
+
+
+def remember(response: Response, request: Request, token: str) -> None:
+    # Behind a proxy that ends TLS, only the browser's own Origin tells.
+    secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    # Lax, so that a link in a ticket opens signed in. Writes are guarded by their origin.
+    response.set_cookie(
+        COOKIE, token, path=home(request), secure=secure, httponly=True, samesite="lax"
+    )
+
+
+def forget(response: Response, request: Request) -> None:
+    response.delete_cookie(COOKIE, path=home(request))
+
+
+def refuse_other_sites(request: Request) -> None:
+    """For every write. RESTANTE_ALLOWED_ORIGINS is for recipients' pages, and does not apply."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        own = site == "same-origin"
+    else:
+        # Browsers send Sec-Fetch-Site only over HTTPS and to loopback.
+        host = headers.get("host")
+        own = headers.get("origin") in (f"http://{host}", f"https://{host}")
+    if not own:
+        raise Problem(403, "origin_not_allowed", "This form was not sent from the console itself.")
+
+
+def return_address(request: Request, wanted: str) -> str:
+    """Where to go after signing in: `wanted`, if it is a page of this console."""
+    start = home(request)
+    if wanted.startswith("/console") and not wanted.startswith(start):
+        wanted = start + wanted.removeprefix("/console")
+    if wanted.startswith((f"{start}/", f"{start}?")) and ".." not in urlsplit(wanted).path:
+        return wanted
+    return start
+
+
+async def open_desk(request: Request) -> Desk:
+    """The tenant is in the address, not the cookie: links can be shared, and tabs never mix."""
+    services = services_of(request)
+    if not (token := request.cookies.get(COOKIE)):
+        raise unauthorized("is missing", "missing_token")
+    staff = require_scope(await services.access.verifier.verify(token), SUPPORT)
+    # A refusal below is still shown as signed in.
+    request.state.desk = Desk(services, staff.tenant, staff)
+    tenant = checked_id(request.query_params.get("tenant") or staff.tenant, "tenant")
+    request.state.desk = desk = Desk(services, in_tenant(staff, tenant).tenant, staff)
+    if request.method != "GET":
+        require_scope(staff, OPERATE)
+    return desk

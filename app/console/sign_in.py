@@ -1,0 +1,77 @@
+"""Signing in and out, and the files that a page needs before either."""
+
+import asyncio
+from importlib.resources import files
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from app.access import require_scope
+from app.console import session
+from app.console.rendering import PageRoute, redirect, render
+from app.domain.errors import Problem, invalid
+from app.services import services_of
+from app.tokens import SUPPORT
+
+router = APIRouter(route_class=PageRoute)
+
+STYLE = files("app.console").joinpath("static/console.css").read_bytes()
+ICON = files("app.console").joinpath("static/icon.svg").read_bytes()
+
+
+@router.get("/console.css")
+async def send_style() -> Response:
+    return Response(STYLE, media_type="text/css")
+
+
+@router.get("/icon.svg")
+async def send_icon() -> Response:
+    return Response(ICON, media_type="image/svg+xml")
+
+
+@router.get("/sign-in")
+async def show_sign_in(request: Request, next: str = "", ended: bool = False) -> Response:
+    error = "Your token is no longer valid. Sign in with a fresh one." if ended else None
+    return render(request, "sign_in", next=next, error=error)
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request) -> Response:
+    services = services_of(request)
+    form = await _read_form(request)
+    wanted = form.get("next", "")
+    # A token copied from a terminal may be wrapped, and one from a header has its scheme.
+    token = "".join(form.get("token", "").strip().removeprefix("Bearer ").split())
+    try:
+        if len(token) > session.MAX_TOKEN_LENGTH:
+            limit = f"{session.MAX_TOKEN_LENGTH:,} characters"
+            raise invalid("token", f"is longer than the {limit} that a cookie can hold")
+        require_scope(await services.access.verifier.verify(token), SUPPORT)
+    except Problem as problem:
+        error = f"That token was refused: {problem.detail.removeprefix('token: ')}."
+        return render(request, "sign_in", problem.status, next=wanted, error=error)
+    response = RedirectResponse(session.return_address(request, wanted), 303)
+    session.remember(response, request, token)
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request) -> Response:
+    response = redirect(request, "/sign-in")
+    session.forget(response, request)
+    return response
+
+
+async def _read_form(request: Request) -> dict[str, str]:
+    settings = services_of(request).settings
+    # A browser always states the length of a form.
+    size = request.headers.get("content-length")
+    if size is None or int(size) > settings.max_body_bytes:
+        detail = f"The form must state its length, of at most {settings.max_body_bytes:,} bytes."
+        raise Problem(413, "body_too_large", detail)
+    try:
+        body = await asyncio.wait_for(request.body(), settings.request_timeout)
+    except TimeoutError:
+        raise Problem(408, "request_timeout", "The form did not arrive in time.") from None
+    return dict(parse_qsl(body.decode(errors="replace")))

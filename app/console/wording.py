@@ -1,0 +1,55 @@
+"""How the console names things and writes figures."""
+
+import math
+from typing import NamedTuple
+
+from app.domain.diagnosis import Diagnosis, State
+
+
+class Heading(NamedTuple):
+    title: str
+    tone: str
+
+
+DIAGNOSES: dict[Diagnosis, Heading] = {
+    "not_a_recipient": Heading("Not a recipient", "neutral"),
+    "acknowledged": Heading("Acknowledged", "good"),
+    "expired_after_delivery": Heading("Expired after delivery", "warning"),
+    "not_acknowledged": Heading("Delivered, not acknowledged", "info"),
+    "expired": Heading("Expired", "bad"),
+    "retries_exhausted": Heading("Retries ran out", "bad"),
+    "retrying": Heading("Retrying", "warning"),
+    "queued": Heading("Queued", "neutral"),
+    "offline": Heading("Offline", "warning"),
+    "in_flight": Heading("In flight", "info"),
+}
+
+STATES: dict[State, str] = {
+    "pending": "Waiting in their inbox",
+    "delivered": "Written, no ack yet",
+    "acknowledged": "Confirmed by a client",
+    "expired": "Ran out while pending",
+}
+
+REFUSALS = {
+    403: "Not allowed",
+    404: "Not found",
+    422: "That cannot be looked up",
+    503: "Unavailable for now",
+}
+
+_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+def duration(seconds: float) -> str:
+    for size, unit in _UNITS:
+        if seconds >= size:
+            amount = seconds / size
+            return f"{round(amount, 1 if amount < 10 else None):g} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def share(part: int, whole: int) -> str:
+    """Rounded down: 100% means everyone."""
+    percent = math.floor(100 * part / whole) if whole else 0
+    return "<1%" if part and not percent else f"{percent}%"
