@@ -61,7 +61,6 @@ where id = any(array(
 
 # Attempts name a row only by its slot, which means nothing once the row is gone.
 ERASE_ROWS = f"""{BY_INDEX}
-delete from restante.acks where tenant = %(tenant)s and recipient = %(recipient)s;
 with erased as (
     delete from restante.inbox
     where tenant = %(tenant)s and recipient = %(recipient)s and seq = any(array(
@@ -86,7 +85,7 @@ async def redrive(database: Database, tenant: str, event_id: str, retention: flo
 
 
 async def erase(database: Database, inbox: Inbox, batch_size: int) -> int:
-    """How many rows there were. The head stays, so that seq never restarts."""
+    """How many rows there were. The head and the ack stay, since neither may ever move back."""
     total, erased = 0, batch_size
     while erased == batch_size:
         row = await database.fetch_one(ERASE_ROWS, {**inbox._asdict(), "batch_size": batch_size})
