@@ -39,6 +39,7 @@ def refusal(*arguments, **settings):
     return line
 
 
+@pytest.mark.timeout(600)  # Four starts in a row.
 def test_the_printed_commands_work_and_data_outlives_ctrl_c_and_kill_9(folder):
     with Dev(folder, allowed_origins=ORIGIN, database_url=f"postgres://{HOST}:1/unused") as dev:
         assert "Ignoring RESTANTE_DATABASE_URL" in dev.output()

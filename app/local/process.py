@@ -51,7 +51,11 @@ class Process:
         self._guard: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
-        return self if self._child else self.start()
+        try:
+            return self if self._child else self.start()
+        except BaseException:
+            self.stop()
+            raise
 
     def __exit__(self, *_: object) -> None:
         self.stop()
