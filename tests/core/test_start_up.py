@@ -1,0 +1,88 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jwt
+import pytest
+
+from app.domain.errors import StartupError
+from app.local.ports import free_port
+from app.settings import Settings, load_settings, unknown_variables, variable
+from app.store.schema import REVISION
+
+ROOT = Path(__file__).parents[2]
+
+
+def refusal(done):
+    assert done.returncode == 1, done.stderr
+    [line] = done.stderr.splitlines()
+    return line
+
+
+def test_an_unmigrated_database_stops_start_up_and_migrating_twice_at_once_is_safe(deploy):
+    with deploy(migrated=False) as deployment, ThreadPoolExecutor(2) as pool:
+        for done in pool.map(lambda command: deployment.run(command), ["serve", "worker"]):
+            assert "run `restante migrate`" in refusal(done)
+        runs = list(pool.map(lambda _: deployment.run("migrate"), range(2)))
+        assert [done.returncode for done in runs] == [0, 0], runs
+        version = deployment.sql("select version_num from restante.alembic_version")
+        assert version == [{"version_num": REVISION}]
+
+
+def test_a_bad_setting_or_a_busy_port_stops_start_up_with_one_line(shared_deployment):
+    nowhere = f"postgres://user:hunter2@127.0.0.1:{free_port()}/db"
+    busy = shared_deployment.servers[0].port
+    cases = [
+        (["serve"], {"jwt_secret": None}, "RESTANTE_JWT_SECRET is not set"),
+        (["serve"], {"database_url": nowhere}, "check RESTANTE_DATABASE_URL"),
+        (["serve", "--port", busy], {}, "choose another --host or --port"),
+        (["worker"], {"redis_url": "localhost"}, "RESTANTE_REDIS_URL"),
+        (["migrate"], {"database_url": "postgres://u:hunter2@h:port/db"}, "RESTANTE_DATABASE_URL"),
+        (["token", "ana", "--scope", "publish"], {}, "restante:publish"),
+    ]
+    for arguments, settings, advice in cases:
+        line = refusal(shared_deployment.run(*arguments, **settings))
+        assert advice in line
+        assert "hunter2" not in line
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("jwt_secret", "hunter2"),
+        ("jwt_old_secrets", "hunter2"),
+        ("database_url", "mysql://u:hunter2@h/db"),
+        ("jwks_url", "https://id.example.com/keys"),
+        ("allowed_origins", "*"),
+        ("allowed_origins", "app.example.com"),
+        ("head_check_interval", "2s"),
+        ("head_check_interval", "nan"),
+        ("max_recipients", "0"),
+        ("registry_lease", "5"),
+    ],
+)
+def test_a_bad_setting_is_named_and_its_value_kept_secret(monkeypatch, name, value):
+    monkeypatch.setenv(variable(name), value)
+    with pytest.raises(StartupError, match=variable(name)) as refused:
+        load_settings()
+    assert "hunter2" not in str(refused.value)
+
+
+def test_a_misspelt_variable_is_noticed(monkeypatch):
+    monkeypatch.setenv("RESTANTE_HEAD_CHEK_INTERVAL", "1")
+    assert "RESTANTE_HEAD_CHEK_INTERVAL" in unknown_variables()
+
+
+def test_the_token_command_prints_a_token_and_nothing_else(shared_deployment):
+    done = shared_deployment.run("token", "ana", "--scope", "restante:publish", "--tenant", "acme")
+    claims = jwt.decode(done.stdout.removesuffix("\n"), shared_deployment.secret, ["HS256"])
+    assert (claims["sub"], claims["scope"], claims["tenant"]) == ("ana", "restante:publish", "acme")
+    assert done.stderr == ""
+
+
+def test_every_setting_is_documented_with_its_default():
+    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    documented = dict(re.findall(r"^\| `(RESTANTE_\w+)` \| (.*?) ?\|", page, re.MULTILINE))
+    for name, field in Settings.model_fields.items():
+        shown = "none" if field.default in ("", ()) else f"`{field.default}`"
+        assert documented[variable(name)].startswith(shown), name

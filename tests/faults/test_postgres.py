@@ -1,0 +1,146 @@
+"""What callers see when Postgres is slow, cut off, silent or down."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.core.rows import count, seqs, states
+from tests.harness import require, wait_for
+
+BODY = {"recipients": ["ana"], "result": {}}
+CLOSE = "/v1/polls/p/close"
+WRITE = b"restante.write_event"
+
+
+@pytest.fixture(scope="module")
+def proxied(deploy):
+    """An api and a worker on Postgres itself, and a server `far` that reaches it by `link`."""
+    with deploy() as deployment:
+        deployment.settings["head_check_interval"] = 3600
+        deployment.link = deployment.proxy(deployment.database_url)
+        with deployment.together():
+            deployment.serve("api")
+            deployment.far = deployment.serve(database_url=deployment.link.url)
+            deployment.worker()
+        yield deployment
+
+
+@pytest.fixture
+def tenant(proxied):
+    tenant = proxied.tenant()
+    yield tenant
+    tenant.close()
+    proxied.link.restore()
+
+
+def unavailable(response):
+    return (response.status_code, response.headers.get("retry-after")) == (503, "1")
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_connection_dropped_at_the_commit_gives_no_2xx_and_one_event(proxied, tenant, committed):
+    stream = tenant.stream("ana")
+    proxied.link.cut_at(WRITE, deliver=committed)
+    assert unavailable(tenant.post(CLOSE, BODY, via=proxied.far))
+    wait_for(lambda: count(tenant, "events") == committed)
+    again = tenant.post(CLOSE, BODY, via=proxied.far)
+    assert again.status_code == (200 if committed else 201)
+    after = tenant.publish(["ana"])
+    ids = [frame.data["id"] for frame in stream.events(2)]
+    assert ids == [again.json()["event_id"], after["event_id"]]
+
+
+def test_an_event_published_between_the_replay_read_and_going_live_arrives_once(proxied, tenant):
+    tenant.publish(["ana"])
+    tenant.stream("bo")
+    [{"now": before}] = tenant.sql("select now()")
+    proxied.link.delay(0.4)
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(tenant.stream, "ana")
+        read = (
+            "select from pg_stat_activity where datname = current_database() and state = 'idle'"
+            " and query_start > %s and query like '%%place.known, place.seq%%'"
+        )
+        wait_for(lambda: tenant.sql(read, [before]))
+        tenant.publish(["ana"])
+        stream = opening.result()
+    assert stream.frames[0].data["head_seq"] == 1
+    proxied.link.delay(0)
+    assert seqs(stream.events(2)) == [1, 2]
+    tenant.publish(["ana"])
+    assert seqs([stream.event()]) == [3]
+
+
+def test_an_open_stream_catches_up_with_redis_and_every_worker_down(private_deployment):
+    deployment, tenant = private_deployment, private_deployment.tenant()
+    server = deployment.serve(head_check_interval=None)
+    before = tenant.stream("ana")
+    deployment.valkey.kill()
+    after = tenant.stream("ana")
+    tenant.publish(["ana"])
+    assert seqs([before.event(5), after.event(5)]) == [1, 1]
+    assert tenant.get("/readyz").status_code == 200
+
+    deployment.postgres.kill()
+    assert unavailable(tenant.post(CLOSE, BODY))
+    assert unavailable(tenant.post("/v1/inbox/ack", {"cursor": before.cursor}, sub="ana"))
+    assert unavailable(tenant.get("/readyz"))
+    assert tenant.get("/healthz").status_code == 200
+    refused = tenant.stream("ana", wait=False)
+    [frame] = list(refused)
+    assert (refused.status, frame.data) == (200, {"reason": "unavailable"})
+    assert frame.retry > 0
+
+    deployment.postgres.start()
+    tenant.publish(["ana"])
+    assert seqs([before.event(5), after.event(5)]) == [2, 2]
+    assert server.stop() == 0
+
+
+def test_processes_whose_postgres_falls_silent_reconnect_and_still_end_on_sigterm(deployment):
+    proxy, tenant = deployment.proxy(deployment.database_url), deployment.tenant()
+    settings = {"database_url": proxy.url, "database_timeout": 1, "shutdown_grace": 2}
+    with deployment.together():
+        deployment.serve("api")
+        gateway, worker = deployment.serve(**settings), deployment.worker(**settings)
+    stream = tenant.stream("ana")
+    proxy.swallow(new=False)
+    tenant.publish(["ana"])
+    stream.event()
+    wait_for(lambda: states(tenant, "ana") == ["delivered"])
+
+    proxy.swallow()
+    assert unavailable(tenant.post(CLOSE, BODY, via=gateway))
+    gateway.terminate()
+    worker.terminate()
+    assert stream.until("inbox.close").data == {"reason": "draining"}
+    assert (gateway.wait(10), worker.wait(10)) == (0, 0)
+
+
+def test_clocks_that_are_30_minutes_off_change_nothing(deployment):
+    def skewed(offset):
+        return [require("faketime"), "--exclude-monotonic", "-f", offset]
+
+    deployment.settings |= {"head_check_interval": 3600, "job_lease": 5}
+    with deployment.together():
+        gateways = [deployment.serve(prefix=skewed(offset)) for offset in ("+30m", "-30m")]
+        workers = [deployment.worker(prefix=skewed(offset)) for offset in ("+30m", "-30m")]
+    started = [deployment.logs(process)[0]["at"] for process in gateways]
+    assert started[0][:16] > started[1][:16]
+    tenant = deployment.tenant()
+    tenant.publish(["ana"], ttl_seconds=1)
+    wait_for(lambda: states(tenant, "ana") == ["expired"])
+    token = tenant.token("ana", ttl=300)
+    streams = [tenant.stream("ana", via=gateway, token=token) for gateway in gateways]
+    assert [stream.next().data["reason"] for stream in streams] == ["expired"] * 2
+    for seq, idle in zip((2, 3), workers, strict=True):
+        wait_for(lambda: not deployment.sql("select from restante.jobs"))
+        idle.stop()
+        tenant.publish(["ana"], ttl_seconds=60)
+        assert seqs(stream.event() for stream in streams) == [seq, seq]
+        wait_for(lambda seq=seq: states(tenant, "ana")[seq - 1] == "delivered")
+        if seq == 2:
+            idle.start()
+    late = "select from restante.inbox where delivered_at > created_at + interval '1 minute'"
+    assert not deployment.sql(late)
+    assert not deployment.sql("select from restante.attempts where error is not null")
