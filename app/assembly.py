@@ -24,6 +24,7 @@ Role = Literal["all", "api", "gateway"]
 COMMON_ROUTERS = [health.router, results.router, client_script.router]
 API_ROUTERS = [publishing.router, support.router, console.router]
 GATEWAY_ROUTERS = [inbox.router]
+DOCUMENTED_ROUTERS = [*API_ROUTERS, *GATEWAY_ROUTERS, *COMMON_ROUTERS]
 
 
 def assemble(
@@ -37,7 +38,7 @@ def assemble(
     if role != "api":
         routers += GATEWAY_ROUTERS
         direct["POST", "/v1/inbox/ack"] = inbox.acknowledge
-    rest = create_rest()
+    rest = create_rest(DOCUMENTED_ROUTERS, services.settings.path_prefix)
     for router in routers:
         rest.include_router(router)
     for failure in (Problem, Unavailable, ClientDisconnect, Exception):

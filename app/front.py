@@ -37,6 +37,11 @@ async def answer_failure(request: Request, error: Exception) -> Response:
     return problem_response(Problem(500, "internal_error", "The service's log has the cause."))
 
 
+async def _refuse_method(request: Request) -> Response:
+    problem = Problem(405, "method_not_allowed", f"{request.method} {STREAM[1]}: use GET")
+    return problem_response(problem, {"Allow": "GET"})
+
+
 class Front:
     def __init__(
         self,
@@ -79,6 +84,8 @@ class Front:
         handler = self._direct.get(route)
         if self._under_way >= self._services.settings.max_requests and route[1] != "/healthz":
             handler = self._shed
+        elif handler is None and self._node and route[1] == STREAM[1]:
+            handler = _refuse_method
         self._under_way += 1
         try:
             if handler is None:

@@ -57,7 +57,10 @@ async def close_poll(request: Request, poll_id: str) -> Response:
     status_code=201,
     response_model=shapes.Published,
     responses={200: {"model": shapes.Published, "description": "A repeat: the first answer"}},
-    openapi_extra=shapes.takes(shapes.PublishEvent),
+    openapi_extra={
+        **shapes.takes(shapes.PublishEvent),
+        "parameters": [{"name": "Idempotency-Key", "in": "header", "schema": {"type": "string"}}],
+    },
 )
 async def publish_event(request: Request) -> Response:
     """Notify recipients of anything else. With an `Idempotency-Key` it is safe to repeat."""

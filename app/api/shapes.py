@@ -114,6 +114,19 @@ class UnreadCount(BaseModel):
     unread_count: int
 
 
+class Problem(BaseModel):
+    """RFC 9457. Match on `code`; `detail` is for people."""
+
+    type: str = Field(examples=["about:blank"])
+    title: str = Field(examples=["Unprocessable Entity"])
+    status: int = Field(examples=[422])
+    code: str = Field(examples=["invalid_id"])
+    detail: str = Field(examples=["recipients[1]: must be 1 to 255 characters long, not 0"])
+    field: str | None = Field(None, examples=["recipients[1]"])
+    event_id: EventId | None = Field(None, description="In a 409: the event that is stored.")
+    latest_version: int | None = Field(None, description="In a 409 for a poll.")
+
+
 def takes(shape: type[RequestBody]) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads this body."""
     content = {"application/json": {"schema": shape.model_json_schema()}}

@@ -13,6 +13,7 @@ from app.domain.ids import checked_id, is_id
 
 MAX_FIELDS = 64
 MAX_SCALAR_BYTES = 4096
+MAX_MASKED = 1000
 
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|\\)", re.IGNORECASE)
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?\d+')
@@ -52,12 +53,17 @@ def _fields(raw: bytes) -> dict[str, msgspec.Raw]:
     try:
         return _members(raw, "body", MAX_FIELDS)
     except msgspec.DecodeError:
-        # The parser calls a lone surrogate malformed. As a NUL it is refused with its field's name.
-        for escape in _ESCAPE.finditer(raw):
-            if escape[1]:
-                masked = _ESCAPE.sub(lambda found: rb"\u0000" if found[1] else found[0], raw)
-                return _members(masked, "body", MAX_FIELDS)
-        raise
+        lone = list(islice((found for found in _ESCAPE.finditer(raw) if found[1]), MAX_MASKED))
+        if not lone:
+            raise
+        if len(lone) == MAX_MASKED:
+            cause = f"holds lone surrogates, the first at byte {lone[0].start()}"
+            raise invalid("body", cause, "invalid_text") from None
+    # The parser calls a lone surrogate malformed. As a NUL it is refused with its field's name.
+    masked = bytearray(raw)
+    for found in lone:
+        masked[found.start() : found.end()] = rb"\u0000"
+    return _members(bytes(masked), "body", MAX_FIELDS)
 
 
 class Body:

@@ -22,7 +22,7 @@ def checked_id(value: object, field: str) -> str:
     elif is_id(text):
         return text
     elif found := re.search(f"[{_FORBIDDEN}]", text):
-        cause = f"must not hold a control character or lone surrogate (U+{ord(found[0]):04X})"
+        cause = f"must not hold a control character or lone surrogate (character {found.end()})"
     else:
         cause = f"must be 1 to {MAX_ID_LENGTH} characters long, not {len(text)}"
     raise invalid(field, cause, "invalid_id")

@@ -1,13 +1,18 @@
 import json
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from app.domain.clock import Clock
+from app.settings import load_settings
+from app.tokens import Verifier
 from tests.harness import PUBLISH, SUPPORT, Stream, wait_for
 
 ANY_TENANT = "restante:any-tenant"
@@ -61,7 +66,9 @@ def provider():
 def servers(deploy, provider):
     with deploy() as deployment:
         with deployment.together():
-            deployment.serve(allowed_origins=f"{ORIGIN}/, http://b.test", jwt_old_secrets=OLD_SECRET)
+            deployment.serve(
+                allowed_origins=f"{ORIGIN}/, http://b.test", jwt_old_secrets=OLD_SECRET
+            )
             deployment.serve(
                 jwt_secret=None,
                 jwks_url=provider.url,
@@ -251,3 +258,18 @@ def test_an_unreachable_jwks_is_a_passing_fault_and_never_a_401(provider, federa
     assert stream.status_code == 200
     assert stream.text.endswith('event: inbox.close\ndata: {"reason":"unavailable"}\n\n')
     assert federated(provider.token("first")).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("heading", "inbox"), [("Auth0", ("acme", "auth0|42")), ("Keycloak", ("default", "42"))]
+)
+async def test_the_guides_examples_are_read_as_it_says(provider, monkeypatch, heading, inbox):
+    guide = (Path(__file__).parents[2] / "docs/identity-providers.md").read_text("utf-8")
+    variables, claims = re.findall(r"```\w+\n(.*?)```", guide.split(f"## {heading}")[1], re.S)[:2]
+    for line in variables.splitlines():
+        monkeypatch.setenv(*line.split("=", 1))
+    monkeypatch.setenv("RESTANTE_JWKS_URL", provider.url)
+    alg, key = provider.keys["first"]
+    token = jwt.encode({**json.loads(claims), "exp": time.time() + 60}, key, alg, {"kid": "first"})
+    caller = await Verifier(load_settings(), Clock()).verify(token)
+    assert (caller.tenant, caller.recipient, caller.scopes) == (*inbox, {PUBLISH})

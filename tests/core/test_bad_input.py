@@ -75,7 +75,10 @@ REFUSED = {
     "deep": (result(nested(32)), 422, "too_deep", "result"),
     "very deep": (result("[" * 100_000 + "]" * 100_000), 422, "too_deep", "body"),
     "deep entry": (
-        close(personal={"ana": json.loads(nested(31))}), 422, "too_deep", "personal.ana"
+        close(personal={"ana": json.loads(nested(31))}),
+        422,
+        "too_deep",
+        "personal.ana",
     ),
     "large result": (close(result=sized(256 * 1024 + 1)), 422, "too_large", "result"),
     "large entry": (close(personal={"ana": sized(4097)}), 422, "too_large", "personal.ana"),

@@ -125,7 +125,9 @@ async def test_a_rolling_restart_of_500_streams_under_load_loses_nothing(deploym
     assert len({frame.retry // 100 for frame in closes}) >= 9
     prefix = f"{deployment.redis_prefix}:0"
     assert deployment.redis.hkeys(f"{prefix}:nodes") == ["new"]
-    assert not any(deployment.redis.hexists(key, "old") for key in deployment.redis.keys(f"{prefix}:conn:*"))
+    assert not any(
+        deployment.redis.hexists(key, "old") for key in deployment.redis.keys(f"{prefix}:conn:*")
+    )
     # The old gateway's last receipts were flushed.
     pending = "select from restante.inbox where pending and recipient <> 'ana' limit 1"
     wait_for(lambda: not deployment.sql(pending), 30)

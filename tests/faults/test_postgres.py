@@ -53,7 +53,7 @@ def test_a_connection_dropped_at_the_commit_gives_no_2xx_and_one_event(proxied, 
 def test_an_event_published_between_the_replay_read_and_going_live_arrives_once(proxied, tenant):
     tenant.publish(["ana"])
     tenant.stream("bo")
-    [{"now": before}] = tenant.sql("select now()")
+    before = tenant.sql("select now()")[0]["now"]
     proxied.link.delay(0.4)
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(tenant.stream, "ana")

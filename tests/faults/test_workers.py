@@ -39,7 +39,9 @@ def attempts(tenant, event):
 
 
 def wait_until_leased(tenant, event, attempt=1):
-    wait_for(lambda: [j for j in jobs(tenant, event) if j["leased_at"] and j["attempts"] == attempt])
+    wait_for(
+        lambda: [j for j in jobs(tenant, event) if j["leased_at"] and j["attempts"] == attempt]
+    )
 
 
 def stuck_worker(deployment, **settings):
@@ -116,7 +118,9 @@ def test_a_job_that_kills_its_workers_runs_out_and_takes_no_other_with_it(served
     served.worker(job_max_attempts=2)
     stream.event()
     query = "select exhausted_at, error from restante.jobs where queue = 'fanout'"
-    [job] = wait_for(lambda: len(left := served.sql(query)) == 1 and left[0]["exhausted_at"] and left)
+    [job] = wait_for(
+        lambda: len(left := served.sql(query)) == 1 and left[0]["exhausted_at"] and left
+    )
     assert "stopped" in job["error"]
 
 
@@ -154,7 +158,9 @@ def test_blocked_receipts_neither_delay_a_fan_out_nor_run_out(served, tenant):
     blocker.execute("select from restante.inbox where tenant = %s for update", [tenant.name])
     tenant.stream("ana").event()
     served.worker(job_max_attempts=1, database_timeout=1)
-    wait_for(lambda: served.sql("select from restante.jobs where queue = 'receipts' and attempts > 1"))
+    wait_for(
+        lambda: served.sql("select from restante.jobs where queue = 'receipts' and attempts > 1")
+    )
     stream = tenant.stream("bo")
     tenant.publish(["bo"])
     stream.event()

@@ -1,0 +1,88 @@
+"""The stream as OpenAPI shows it. The gateway serves it, in front of FastAPI."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from app.api.shapes import Envelope
+
+EXAMPLE = """retry: 1730
+id: 5d0c1a7be2f4.0
+event: inbox.ready
+data: {"recipient":"ana","node":"a","head_seq":1,"tenant":"default","seq":0}
+
+id: 5d0c1a7be2f4.1.01a2aecb-ce2c-7608-ad0d-932d9947023c
+data: {"id":"01a2aecb-ce2c-7608-ad0d-932d9947023c","seq":1,"type":"quiz.started",\
+"created_at":"2027-01-05T09:12:00.123Z","replayed":true,"data":{"quiz":"q-7"}}
+
+"""
+
+DESCRIPTION = """Server-sent events: what the cursor has not passed, in order, then live events.
+
+A notification has no `event:` line, and its data is an `Envelope`. The control frames are
+`inbox.ready` (`ReadyFrame`), `inbox.gap` (`GapFrame`), `inbox.close` (`CloseFrame`),
+`inbox.read` (`ReadFrame`) and `inbox.ping` (`{}`). A passing fault is a 200 that ends with
+`inbox.close`. The response does not end by itself, so this page cannot show it: use `curl -N`.
+"""
+
+
+class ReadyFrame(BaseModel):
+    """First. Its id is where this stream starts."""
+
+    recipient: str
+    node: str
+    head_seq: int
+    tenant: str
+    seq: int = Field(description="Where its id stands.")
+
+
+class GapFrame(BaseModel):
+    """In place of events that cannot be sent. Its id moves past them."""
+
+    reason: str = Field(examples=["expired", "unknown_cursor"])
+    missed: int | None = Field(None, description="How many, for `expired`.")
+    seq: int = Field(description="Where its id stands.")
+
+
+class CloseFrame(BaseModel):
+    """Last, with no id."""
+
+    reason: str = Field(examples=["draining", "token_expired", "unavailable", "too_many_streams"])
+
+
+class ReadFrame(BaseModel):
+    """Something was marked read. A hint, with no id."""
+
+    unread_count: int
+
+
+FRAMES = (Envelope, ReadyFrame, GapFrame, CloseFrame, ReadFrame)
+
+
+def operation() -> dict[str, Any]:
+    cursors = [
+        (
+            "Last-Event-ID",
+            "header",
+            "A cursor or an event id. With none, the acknowledged position.",
+        ),
+        ("last_event_id", "query", "The same, when the header is absent or empty."),
+    ]
+    return {
+        "tags": ["Recipients"],
+        "summary": "Open Stream",
+        "operationId": "open_stream",
+        "description": DESCRIPTION,
+        "parameters": [
+            {"name": name, "in": where, "description": meaning, "schema": {"type": "string"}}
+            for name, where, meaning in cursors
+        ],
+        "responses": {
+            "200": {
+                "description": "The stream",
+                "content": {
+                    "text/event-stream": {"schema": {"type": "string"}, "example": EXAMPLE}
+                },
+            }
+        },
+    }
