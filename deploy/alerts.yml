@@ -1,0 +1,97 @@
+# `page` means that the service is failing people who are there. Recipients who are merely away
+# can raise only a `warning`. Each `runbook` is a heading of docs/runbook.md.
+groups:
+  - name: restante
+    rules:
+      - alert: RestanteConnectedRecipientsWaiting
+        expr: restante_oldest_connected_pending_seconds > 30
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: A recipient connected to {{ $labels.instance }} has had a row pending for {{ $value | humanizeDuration }}.
+          runbook: Connected recipients are waiting
+
+      - alert: RestanteOutboxStuck
+        expr: max by (queue) (restante_oldest_job_seconds) > 30
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: The oldest {{ $labels.queue }} job has waited {{ $value | humanizeDuration }}.
+          runbook: The outbox is not draining
+
+      # With the default settings, leases start to lapse at a lag of 40 s.
+      - alert: RestanteLeaseRefreshLate
+        expr: restante_lease_refresh_lag_seconds > 15
+        for: 15s
+        labels: {severity: page}
+        annotations:
+          summary: The lease refresh of {{ $labels.instance }} is {{ $value | humanizeDuration }} overdue.
+          runbook: A node is late to refresh its leases
+
+      # Without these gauges the alerts above could not fire.
+      - alert: RestanteDatabaseUnobserved
+        expr: absent(restante_database_sample_ok == 1)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No api is reporting on the database.
+          runbook: Gauges are missing
+
+      - alert: RestanteNodeUnobserved
+        expr: restante_node_sample_ok == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: The gateway {{ $labels.instance }} cannot read Postgres.
+          runbook: Gauges are missing
+
+      # Half the default time to live.
+      - alert: RestanteRowsPendingLong
+        expr: max(restante_oldest_pending_seconds) > 12 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The oldest pending row has waited {{ $value | humanizeDuration }}.
+          runbook: Rows stay pending for hours
+
+      - alert: RestanteRetriesGrowing
+        expr: sum by (queue) (increase(restante_retries_total[5m])) > 5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers retried {{ $labels.queue }} jobs {{ $value | printf "%.0f" }} times in 5 minutes.
+          runbook: Jobs are being retried
+
+      - alert: RestanteJobsExhausted
+        expr: max by (queue) (restante_exhausted_jobs) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Exhausted {{ $labels.queue }} jobs are waiting for a redrive: {{ $value }}."
+          runbook: Jobs are exhausted
+
+      # The share of recipients with no node, against the hour before. A steady share is people
+      # who are away, and a handful of recipients proves nothing.
+      - alert: RestanteUnregisteredJump
+        expr: |
+          (
+              sum(rate(restante_unregistered_recipients_total[10m]))
+            / sum(rate(restante_unregistered_recipients_total[10m]) + rate(restante_accepted_pushes_total[10m]))
+          ) - (
+              sum(rate(restante_unregistered_recipients_total[1h] offset 10m))
+            / sum(rate(restante_unregistered_recipients_total[1h] offset 10m) + rate(restante_accepted_pushes_total[1h] offset 10m))
+          ) > 0.3
+          and sum(increase(restante_unregistered_recipients_total[10m])) > 100
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The share of recipients with no registered node has jumped.
+          runbook: Many recipients have no registered node
+
+      - alert: RestantePurgeBehind
+        expr: max(restante_purge_lag_seconds) > 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The purge is {{ $value | humanizeDuration }} behind.
+          runbook: The database keeps growing

@@ -1,0 +1,68 @@
+"""Runs the commands of docs/runbook.md as they are written there."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from app.local import programs
+from tests.harness import OPERATE, SUPPORT, wait_for
+from tests.metrics.scraping import ROOT, expect
+from tests.retention.rows import count
+
+RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", RUNBOOK, re.DOTALL)
+
+
+def run(fleet, words, token=None, status=0):
+    """The output of the one command that has these words, with this deployment's prefix."""
+    [command] = [block for block in blocks("sh") if words in block]
+    [set_url] = [block for block in blocks("sh") if block.startswith("url=")]
+    env = fleet.env(url=fleet.apis[0].url, token=token)
+    folders = (Path(sys.executable).parent, programs.install(programs.VALKEY), env["PATH"])
+    env["PATH"] = os.pathsep.join(map(str, folders))
+    command = set_url + command.replace("restante:0:", f"{fleet.redis_prefix}:0:")
+    done = subprocess.run(command, shell=True, env=env, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_routing_commands_show_a_lease_and_a_subscriber(fleet):
+    assert run(fleet, "HGETALL").split() == []
+
+    with fleet.tenant("default").stream("ana"):
+        node, deadline = run(fleet, "HGETALL").split()
+        now, _ = run(fleet, "TIME").split()
+        assert node == "a"
+        assert 0 < int(deadline) / 1000 - int(now) <= 61
+        assert run(fleet, "PUBSUB NUMSUB").split() == [f"{fleet.redis_prefix}:0:node:a", "1"]
+
+    wait_for(lambda: not run(fleet, "HGETALL").split())
+
+
+def test_the_commands_and_queries_find_and_revive_exhausted_jobs(fleet, tenant):
+    token = tenant.token("staff", [SUPPORT, OPERATE])
+    event_id = tenant.close_poll("p-1", ["ana"])["event_id"]
+    wait_for(lambda: not count(fleet.sql, "jobs"))
+    assert "offline" in run(fleet, "restante explain", token, status=4)
+    fleet.sql(
+        """insert into restante.jobs (queue, event_id, receipts, exhausted_at)
+        values ('fanout', %s, null, now()), ('receipts', null, '[]', now())""",
+        [event_id],
+    )
+    unfinished, exhausted, revive, transactions = blocks("sql")
+
+    assert fleet.sql(unfinished) == []
+    assert {row["tenant"] for row in fleet.sql(exhausted)} == {tenant.name, None}
+    assert fleet.sql(transactions)
+    assert event_id in run(fleet, "restante redrive", token)
+    fleet.sql(revive)
+
+    wait_for(lambda: not count(fleet.sql, "jobs"))
+    expect(fleet.apis, {"exhausted_jobs:fanout": 0, "exhausted_jobs:receipts": 0})
+    assert "0 exhausted" in run(fleet, "restante status", token)
+    assert len(blocks("sh")) == 7, "a new command needs a test"
