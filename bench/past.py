@@ -53,13 +53,14 @@ with new as (
 written as (
     insert into restante.events (
         id, tenant, type, session_id, poll_id, result_version, data,
-        recipient_count, slot_count, created_at, expires_at
+        recipient_count, slot_count, counted_slots, swept_slots, created_at, expires_at
     )
     select id, 'default', case when %(size)s > 1 then 'poll.closed' else 'note' end,
         'past-' || wave || '-' || place,
         case when %(size)s > 1 then 'past-' || wave || '-' || place end,
         case when %(size)s > 1 then 1 end,
-        '{"a": 3, "b": 1}', %(size)s, %(size)s, at, at + interval '1 day'
+        '{"a": 3, "b": 1}', %(size)s, %(size)s, %(size)s,
+        case when at < now() - interval '1 day' then %(size)s else 0 end, at, at + interval '1 day'
     from new
 )
 insert into restante.attempts (event_id, at, accepted, accepted_count)

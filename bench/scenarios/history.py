@@ -1,8 +1,11 @@
 """The same work on two deployments: one with a long history, one with none."""
 
+import asyncio
+import itertools
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
 from time import monotonic
 
 from bench import BenchError
@@ -16,7 +19,8 @@ from bench.streams import Crowd
 
 # Each past poll went to one in this many of the recipients.
 POPULATION_PER_AUDIENCE = 12
-CALLS_PER_TURN = 20
+CALLS_PER_ROUND = 20
+PAUSE_SECONDS = 0.005
 # Pages are short enough for the empty database to fill them too.
 LOOKUPS = {
     "inbox": "inbox?recipient={recipient}&limit=5",
@@ -28,16 +32,6 @@ LOOKUPS = {
     "one event": "events/{event}",
     "its recipients": "events/{event}/recipients?limit=50",
 }
-
-
-async def time_calls(server: Restante, messages: Sequence[bytes]) -> list[float]:
-    times = []
-    async with connect(server.publish_port) as pool:
-        for message in messages:
-            start = monotonic()
-            await pool.call([message])
-            times.append(since(start))
-    return times
 
 
 async def find_event(server: Restante, poll: str) -> str:
@@ -62,26 +56,54 @@ async def replay_alone(audience: Audience, index: int, missed: Sequence[bytes]) 
     return ms
 
 
-async def take_turn(
-    server: Restante, audience: Audience, others: Sequence[str], seed: int
-) -> dict[str, list[float]]:
-    choose = random.Random(seed)
-    some = choose.choices(range(len(audience.recipients)), k=CALLS_PER_TURN)
-    missed, calls = await audience.miss_events()
-    singles = [server.event_request(choose.choice(others), next(labels)) for _ in some]
-    times = {"publish: a poll": calls, "publish: one recipient": await time_calls(server, singles)}
-    await server.settle()
-    poll = missed[-1].decode()
-    event = await find_event(server, poll)
-    for name, path in LOOKUPS.items():
-        paths = [
-            path.format(recipient=audience.recipients[index], poll=poll, event=event)
-            for index in some
-        ]
-        times[f"support: {name}"] = await time_calls(server, [*map(server.support_request, paths)])
-    times["replay: one client"] = [await replay_alone(audience, index, missed) for index in some]
-    times["replay: storm"] = [(await audience.storm(missed)).ms]
-    return times
+class Side:
+    """One of the two deployments, and what its audience missed in this round."""
+
+    def __init__(self, name: str, server: Restante, recipients: Sequence[str]) -> None:
+        self.name = name
+        self.server = server
+        self.audience = Audience(server, recipients)
+        self.missed: list[bytes] = []
+
+    async def requests(self, some: Sequence[int], others: Sequence[str]) -> dict[str, list[bytes]]:
+        server, poll = self.server, self.missed[-1].decode()
+        event = await find_event(server, poll)
+        recipients = [self.audience.recipients[index] for index in some]
+        lookups = {
+            f"support: {name}": [
+                server.support_request(path.format(recipient=recipient, poll=poll, event=event))
+                for recipient in recipients
+            ]
+            for name, path in LOOKUPS.items()
+        }
+        singles = [server.event_request(recipient, next(labels)) for recipient in others]
+        return lookups | {"publish: one recipient": singles}
+
+
+async def play_round(
+    sides: Sequence[Side], some: Sequence[int], others: Sequence[str]
+) -> AsyncIterator[tuple[str, str, float]]:
+    """Yields measure, side and milliseconds. Short calls alternate between the sides one by one."""
+    for side in sides:
+        side.missed, calls = await side.audience.miss_events()
+        for ms in calls:
+            yield "publish: a poll", side.name, ms
+    for index in some:
+        for side in sides:
+            ms = await replay_alone(side.audience, index, side.missed)
+            yield "replay: one client", side.name, ms
+    for side in sides:
+        yield "replay: storm", side.name, (await side.audience.storm(side.missed)).ms
+    requests = {side: await side.requests(some, others) for side in sides}
+    async with AsyncExitStack() as stack:
+        pools = {s: await stack.enter_async_context(connect(s.server.publish_port)) for s in sides}
+        for measure, number, side in itertools.product(requests[sides[0]], range(len(some)), sides):
+            start = monotonic()
+            await pools[side].call([requests[side][measure][number]])
+            yield measure, side.name, since(start)
+            await asyncio.sleep(PAUSE_SECONDS)
+    for side in sides:
+        await side.server.settle()
 
 
 async def history(lab: Lab, result: Result) -> None:
@@ -94,17 +116,20 @@ async def history(lab: Lab, result: Result) -> None:
         f"The full database began with {rows:,} inbox rows of {len(population):,} recipients "
         f"({mib:,.0f} MiB), loaded in {monotonic() - start:.0f} s."
     )
-    servers = {"empty": await lab.restante(), "full": await lab.restante("restante-full", url)}
-    random.Random(0).shuffle(population)
-    audiences = {name: Audience(server, population[:size]) for name, server in servers.items()}
-    others = population[size:]
-    for name, server in servers.items():
-        async with audiences[name].connected():
-            await audiences[name].fan_out()  # Gives each client a cursor.
-        await take_turn(server, audiences[name], others, seed=0)  # Warm-up.
-        server.analyze()
-    for turn, name in enumerate(lab.turns(list(servers))):
-        times = await take_turn(servers[name], audiences[name], others, seed=1 + turn // 2)
-        for measure, samples in times.items():
-            for ms in samples:
-                result.add(measure, name, ms)
+    choose = random.Random(0)
+    choose.shuffle(population)
+    sides = [
+        Side("empty", await lab.restante(), population[:size]),
+        Side("full", await lab.restante("restante-full", url), population[:size]),
+    ]
+    for side in sides:
+        async with side.audience.connected():
+            await side.audience.fan_out()  # Gives each client a cursor.
+        side.server.analyze()
+    calls = 2 if lab.options.quick else CALLS_PER_ROUND
+    for _ in lab.turns([sides]):
+        some = choose.choices(range(size), k=calls)
+        others = choose.choices(population[size:], k=calls)
+        async for measure, name, ms in play_round(sides, some, others):
+            result.add(measure, name, ms)
+        sides.reverse()

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 from time import monotonic
 
 from bench.audience import Audience, labels, new_recipients, since
@@ -51,11 +51,11 @@ async def scale(lab: Lab, result: Result) -> None:
             result.add("fan-out", subject, ms, cpu=cpu)
             result.add("publish call", subject, call_ms)
 
-    async with AsyncExitStack() as stack:
+    with ExitStack() as stack:
         for client in clients:
             stack.callback(client.stop)
         starting = [client.call(Host.pid) for client in clients]
-        await stack.enter_async_context(server.with_gateways(count))
+        await server.grow_to(count)
         client_pids = {f"client {n}": int(await pid) for n, pid in enumerate(starting)}
         # A few streams and an event first, to pay for pools, caches and imports.
         await join(warm := max(count, small // 100))

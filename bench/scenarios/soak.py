@@ -165,11 +165,11 @@ async def play(lab: Lab, server: Restante, people: Participants, result: Result)
 async def soak(lab: Lab, result: Result) -> None:
     server = await lab.restante()
     people = Participants(server, lab.options.streams, result)
-    async with server.with_gateways(2):
-        try:
-            await play(lab, server, people, result)
-        finally:
-            people.leave()
+    await server.grow_to(2)
+    try:
+        await play(lab, server, people, result)
+    finally:
+        people.leave()
     expected = list(people.published)
     lost = sum(len({*expected} - {*stream.labels}) for stream in people.crowd.streams)
     result.add("losses", server.name, lost, "events")

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, LiteralString
 
@@ -118,11 +118,8 @@ class Restante(Server):
         stopping.add_done_callback(gone)
         return stopping
 
-    @asynccontextmanager
-    async def with_gateways(self, count: int) -> AsyncIterator[None]:
+    async def grow_to(self, count: int) -> None:
         await asyncio.gather(*(self.add_gateway() for _ in range(len(self.gateways), count)))
-        yield
-        await asyncio.gather(*map(self.remove_gateway, self.gateways[1:]))
 
     async def restart(self) -> None:
         await self.remove_gateway(self.gateways[0])
