@@ -1,0 +1,132 @@
+"""Runs the examples in the docs. Each must print what the `text` block after it shows."""
+
+import contextlib
+import io
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from app.local import programs
+from tests.harness import wait_for
+
+DOCS = Path(__file__).parents[2] / "docs"
+EXAMPLE = re.compile(r"^```(sh|python|sql)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+VARYING = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{4}-\d\d-\d\dT[\d:.]+Z")
+
+
+@pytest.fixture(scope="module")
+def site(deploy):
+    """The pages use the default tenant and create tables, so they get a deployment to share."""
+    with deploy() as deployment:
+        with deployment.together():
+            deployment.serve()
+            deployment.worker()
+        yield deployment
+
+
+def follow(page, site):
+    folders = [Path(sys.executable).parent, programs.install(programs.POSTGRES), os.environ["PATH"]]
+    variables = {
+        "PATH": os.pathsep.join(map(str, folders)),
+        "RESTANTE_URL": site.servers[0].url,
+        "RESTANTE_JWT_SECRET": site.secret,
+        "RESTANTE_TOKEN": "",
+        "DATABASE_URL": site.database_url,
+        "REDIS_URL": site.redis_url,
+    }
+    examples = EXAMPLE.findall((DOCS / page).read_text(encoding="utf-8"))
+    assert examples
+    names = {}
+    with pytest.MonkeyPatch.context() as patch:
+        for language, code, shown in examples:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                if language == "python":
+                    exec(code, names)
+                elif language == "sql":
+                    site.sql(code)
+                else:
+                    variables.update(run_shell(code))
+            assert VARYING.sub("*", printed.getvalue()) == VARYING.sub("*", shown), code
+            wait_for(lambda: not site.sql("select 1 from restante.jobs"))
+
+
+def run_shell(code):
+    """Print what it prints, and return the variables that it exports."""
+    exported = re.findall(r"^export (\w+)=", code, re.M)
+    report = "".join(f"printf '\\0%s' \"${name}\"\n" for name in exported)
+    output = subprocess.run(
+        ["bash", "-c", code + report], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ).stdout.decode()
+    printed, *values = output.split("\0")
+    print(printed, end="")
+    return zip(exported, values, strict=True)
+
+
+@pytest.mark.parametrize(
+    "page", ["python.md", "terminal.md", "integrating.md", "moving-from-redis.md"]
+)
+def test_the_examples_print_what_the_page_shows(site, page):
+    follow(page, site)
+
+
+@pytest.fixture(scope="module")
+def after_the_sql_page(site):
+    follow("sql.md", site)
+    return site
+
+
+def test_the_sql_examples_reach_their_recipients(after_the_sql_page):
+    callers = after_the_sql_page.tenant("default")
+    types = [frame.data["type"] for frame in callers.stream("eli").events(3)]
+    assert types == ["poll.closed", "vote.received", "poll.closed"]
+    for poll, result in (("retro", {"yes": 2, "no": 1}), ("budget", {"no": 1})):
+        assert callers.get(f"/v1/polls/{poll}/result", sub="eli").json()["result"] == result
+
+
+def test_the_documented_role_can_publish_and_touch_nothing_else(after_the_sql_page):
+    connection = after_the_sql_page.connect(autocommit=True)
+    connection.execute("set role restante_publisher")
+
+    sent = connection.execute(
+        "select restante.publish('note', '{jo}'), restante.close_poll('p', '{jo}', '{}')"
+    ).fetchone()
+
+    assert all(sent.values())
+    allowed = connection.execute(
+        """
+        select proname as name from pg_proc
+        where pronamespace = 'restante'::regnamespace and has_function_privilege(oid, 'execute')
+        union all
+        select relname from pg_class
+        where relnamespace = 'restante'::regnamespace
+            and has_table_privilege(oid, 'select, insert, update, delete, truncate, trigger')
+        order by 1"""
+    ).fetchall()
+    assert [row["name"] for row in allowed] == ["close_poll", "publish"]
+    for statement in ("select from restante.events", "create table restante.mine ()"):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            connection.execute(statement)
+
+
+def test_nobody_can_publish_without_the_grant_and_a_callers_search_path_is_ignored(site):
+    with site.connect() as connection, connection.transaction(force_rollback=True):
+        connection.execute(
+            """
+            create schema product;
+            create function product.starts_with(text, text) returns boolean
+                language sql as 'select true';
+            set local search_path = product, pg_catalog;
+            select restante.publish('note', '{jo}');
+            create role bystander;
+            grant usage on schema restante to bystander;
+            set local role bystander"""
+        )
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="function publish"):
+            connection.execute("select restante.publish('note', '{jo}')")

@@ -1,0 +1,79 @@
+"""`restante listen`, as a process of its own."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from app.local.services import RESTANTE, environment
+from tests.harness import Proxy, wait_for
+
+pytestmark = pytest.mark.timeout(60)
+
+TEXT = "é李 [bold]x[/] \x1b]0;title\x07 \x9b2J \u202e \u2028\r\n#9 forged"
+
+
+@pytest.fixture
+def listen(service):
+    started = []
+
+    def listen(*arguments, url=service.url, stdout=subprocess.PIPE):
+        command = [*RESTANTE, "listen", "--url", url, "--token", service.token("ana"), *arguments]
+        options = {"stdout": stdout, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        started.append(subprocess.Popen(command, env=environment(), **options))
+        return started[-1]
+
+    yield listen
+    for process in started:
+        with process:
+            process.kill()
+
+
+def test_it_prints_results_reconnects_acknowledges_and_resumes(service, listen):
+    service.close_poll("p", ["ana"], {"yes": 3}, personal={"ana": "2nd"})
+    with Proxy(service.url) as proxy:
+        process = listen(url=proxy.url)
+        line = process.stdout.readline()
+        assert line.endswith('poll.closed  p v1  {"yes": 3}  personal "2nd"  (replayed)\n')
+        proxy.cut()
+        service.publish(["ana"], {"text": TEXT})
+        line = process.stdout.readline().removesuffix("\n")
+        assert line.startswith("#2 ") and line.isprintable() and "é李 [bold]x[/]" in line
+        wait_for(lambda: service.states("ana") == ["acknowledged"] * 2)
+        process.send_signal(signal.SIGTERM)
+        rest, notices = process.communicate()
+    assert (process.returncode, rest) == (0, "")
+    assert "Listening as ana" in notices and "reconnecting" in notices
+
+    service.publish(["ana"], {"text": TEXT})
+    line = listen("--json", "--count", "1").communicate()[0].removesuffix("\n")
+    event = json.loads(line)
+    assert (event["seq"], event["data"], line.isprintable()) == (3, {"text": TEXT}, True)
+    assert service.states("ana") == ["acknowledged"] * 3
+
+
+def test_a_gap_is_printed_and_no_ack_leaves_the_inbox_alone(service, listen):
+    service.publish(["ana"])
+    printed, _ = listen("--no-ack", "--cursor", "stale", "--count", "1").communicate()
+    assert [line.split()[0] for line in printed.splitlines()] == ["gap:", "#1"]
+    assert service.states("ana") != ["acknowledged"]
+
+
+def test_an_event_that_could_not_be_printed_is_not_acknowledged(service, listen):
+    service.publish(["ana"])
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = listen(stdout=writer)
+    os.close(writer)
+
+    assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 1
+    assert service.states("ana") != ["acknowledged"]
+
+
+@pytest.mark.parametrize("arguments", [[], ["--as", "ana", "--token", "another"]])
+def test_the_inbox_must_be_named_in_exactly_one_way(restante, arguments):
+    done = restante("listen", *arguments)
+    assert (done.exit_code, "whose inbox" in done.stderr) == (2, True)

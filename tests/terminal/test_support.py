@@ -1,0 +1,95 @@
+"""`restante inbox`, `explain`, `status` and `redrive`."""
+
+import json
+import uuid
+
+import pytest
+from rich.cells import cell_len
+
+from tests.harness import wait_for
+
+
+def diagnosis(restante, *arguments, **options):
+    return restante("explain", *arguments, **options).stdout.partition(":")[0]
+
+
+def test_four_recipients_who_never_saw_a_result_are_told_apart(service, restante):
+    service.close_poll("brief", ["late"], ttl_seconds=1)
+    stream = service.stream("stuck")
+    event_id = service.close_poll("p", ["stuck"])["event_id"]
+    cursor = stream.event().id
+
+    wait_for(lambda: diagnosis(restante, "stuck", event_id) == "not_acknowledged")
+    wait_for(lambda: diagnosis(restante, "late", "--poll", "brief") == "expired")
+    stranger = restante("explain", "stranger", "--poll", "p", "--json")
+    assert (stranger.exit_code, json.loads(stranger.stdout)["diagnosis"]) == (4, "not_a_recipient")
+    service.ack("stuck", cursor)
+    done = restante("explain", "stuck", event_id)
+    assert (done.exit_code, done.stdout.partition(":")[0]) == (0, "acknowledged")
+
+
+def test_an_exhausted_fanout_is_explained_listed_and_redriven(deployment, restante):
+    redis = deployment.proxy(deployment.redis_url)
+    with deployment.together():
+        deployment.serve(node_id="a")
+        deployment.worker(redis_url=redis.url, job_max_attempts=1)
+    tenant = deployment.tenant()
+    wait_for(lambda: restante("status", on=tenant).exit_code == 0)
+    redis.refuse()
+    event_id = tenant.close_poll("p", ["ana"])["event_id"]
+
+    wait_for(lambda: diagnosis(restante, "ana", event_id, on=tenant) == "retries_exhausted")
+    fleet = restante("status", on=tenant)
+    assert fleet.exit_code == restante("status", event_id, on=tenant).exit_code == 4
+    assert "1 exhausted, 0 retrying, 0 queued" in fleet.stdout and event_id in fleet.stdout
+
+    redis.restore()
+    redriven = restante("redrive", "--exhausted", "--json", on=tenant)
+    assert json.loads(redriven.stdout) == {"items": [{"event_id": event_id, "pending": 1}]}
+    wait_for(lambda: diagnosis(restante, "ana", event_id, on=tenant) == "offline")
+    fleet = restante("status", "--json", on=tenant)
+    assert (fleet.exit_code, json.loads(fleet.stdout)["nodes"][0]["node"]) == (0, "a")
+    assert restante("redrive", "--exhausted", on=tenant).stdout == "No fan-out is exhausted.\n"
+
+
+def test_an_inbox_is_paged_and_filtered(service, restante):
+    ids = [service.publish(["ana"])["event_id"] for _ in range(3)]
+    service.ack("ana", ids[0])
+
+    summary, _, *rows, more = restante("inbox", "ana", "--limit", 2).stdout.splitlines()
+    older = json.loads(restante("inbox", "ana", more.split()[-1], "--json").stdout)
+
+    assert summary == "ana: head 3, acknowledged 1, not connected"
+    assert [row.split()[-1] for row in rows] == [ids[2], ids[1]]
+    assert [(row["event_id"], row["state"]) for row in older["items"]] == [(ids[0], "acknowledged")]
+    assert restante("inbox", "ana", "--state", "expired").stdout.endswith("No expired rows.\n")
+
+
+def test_users_text_stays_text_and_columns_stay_aligned(service, restante):
+    name = "[red]李雷:smile:\u202e\u2028"
+    service.close_poll(name, [name])
+    service.publish([name])
+
+    for command in (["inbox", name], ["explain", name, "--poll", name], ["status", "--poll", name]):
+        for output in ([], ["--json"]):
+            assert restante(*command, *output).stdout.replace("\n", "").isprintable()
+    _, *lines = restante("inbox", name).stdout.splitlines()
+    assert "[red]李雷:smile:\\u202e\\u2028" in lines[2]
+    assert len({cell_len(line.rpartition("  ")[0]) for line in lines}) == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "exit_code", "message"),
+    [
+        (["explain", "ana"], 2, "either EVENT_ID or --poll"),
+        (["explain", "ana", "--poll", "never"], 1, "(poll_not_found)"),
+        (["explain", "ana", "poll-1"], 1, "must be an event id"),
+        (["status", "--poll", "never"], 1, "never closed"),
+        (["status", uuid.UUID(int=1)], 1, "(event_not_found)"),
+        (["redrive"], 2, "Give one of"),
+    ],
+)
+def test_a_question_without_an_answer_says_why(restante, command, exit_code, message):
+    done = restante(*command)
+    assert (done.exit_code, done.stdout) == (exit_code, "")
+    assert message in done.stderr
