@@ -22,7 +22,7 @@ WORKERS = ("worker-a", "worker-b")
 SERVERS = ("api", *GATEWAYS)
 SERVICES = (*SERVERS, *WORKERS)
 
-POSTGRES_CONFIG = {"fsync": "on", "max_connections": 120, "max_wal_size": "256MB"}
+POSTGRES_CONFIG = {"fsync": "on", "max_wal_size": "256MB"}
 # Short enough for a fault of a few seconds to outlast them.
 SETTINGS: dict[str, Any] = {
     "database_pool_size": 4,
@@ -89,8 +89,16 @@ class Cluster(contextlib.ExitStack):
         claims = {"sub": subject, "tenant": tenant, "scope": scope, "exp": int(time.time() + ttl)}
         return jwt.encode(claims, self._secret)
 
-    def connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(self.postgres.url, application_name="chaos", connect_timeout=30)
+    def connect(self, patience: float = 120) -> psycopg.Connection[Any]:
+        """Waits while Postgres recovers, or frees the connections of an earlier fault."""
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                return psycopg.connect(self.postgres.url, application_name="chaos")
+            except psycopg.OperationalError:
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.1)
 
     def back_up(self) -> Postgres:
         """A copy of the running database, not started."""

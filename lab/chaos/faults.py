@@ -11,6 +11,7 @@ import psutil
 import psycopg
 
 from app.domain.errors import StartupError
+from app.local.process import wait_gone
 from lab.chaos import stored
 from lab.chaos.cluster import SERVERS, SERVICES, Cluster
 from lab.chaos.history import Exit, Fault, Recorder, Restore
@@ -128,15 +129,8 @@ class Faults:
             backend = psutil.Process(connection.info.backend_pid)
             siblings = psutil.Process(self._cluster.postgres.pid).children()
             backend.kill()
-        psutil.wait_procs(siblings, timeout=10)
-        deadline = time.monotonic() + START_PATIENCE
-        while True:
-            try:
-                return self._cluster.connect().close()
-            except psycopg.OperationalError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)
+        wait_gone(siblings)
+        self._cluster.connect().close()
 
     def _cut(self, strike: Strike) -> None:
         link = self._cluster.links[strike.target]
@@ -179,7 +173,7 @@ class Faults:
             def take_all() -> None:
                 with contextlib.suppress(psycopg.OperationalError):
                     while True:
-                        held.callback(self._cluster.connect().close)
+                        held.callback(self._cluster.connect(patience=0).close)
 
             own = held.enter_context(self._cluster.connect())
             take_all()

@@ -31,7 +31,7 @@ SIZES = {
         recipients=20,
         rate=25,
         longest_hold=1.2,
-        time_limit=120,
+        time_limit=300,
     ),
     "medium": Options(
         faults=60,
