@@ -73,7 +73,8 @@ begin
             p_field, 'too_deep', format('is nested more than %s levels deep', p_max_depth)
         );
     end if;
-    if exists (
+    -- jsonb writes no exponents, so only a long run of digits calls for the slower look.
+    if p_value::text collate "C" ~ '[0-9]{199}' and exists (
         select from jsonb_path_query(p_value, 'strict $.** ? (@.type() == "number")') number
         where abs(number::numeric) > 1.7976931348623158e308
             or (number::numeric <> 0 and abs(number::numeric) < 1e-324)
