@@ -47,21 +47,24 @@ array(
 ) as items"""
 
 
-def _list_events(source: str) -> str:
+def _list_events(source: str, order: str = "id desc") -> str:
     return f"""{BY_INDEX}
-select {_EVENT} from ({source} order by id desc offset 0) e
+select {_EVENT} from ({source} order by {order} offset 0) e
 where {VISIBLE}
-    and (%(session_id)s::text is null or e.session_id = %(session_id)s)
+    and (%(session_id)s::text is null or e.session_id is not distinct from %(session_id)s)
     and (%(fanout)s::text is null or {_FANOUT} = %(fanout)s)
-order by e.id desc limit %(limit)s"""
+order by {order} limit %(limit)s"""
 
 
 # One statement for each index that a listing can start from, so that none filters a whole tenant.
+# Each asks for an order that only its own index has: without statistics they all cost the same.
 _OWN_EVENTS = "select * from restante.events where tenant = %(tenant)s"
-_POLL_EVENTS = f"{_OWN_EVENTS} and poll_id = %(poll_id)s offset 0"
+_POLL_EVENTS = f"{_OWN_EVENTS} and poll_id = %(poll_id)s order by result_version desc offset 0"
 LIST_EVENTS = _list_events(f"{_OWN_EVENTS} and id < %(before)s")
 LIST_SESSION_EVENTS = _list_events(
-    f"{_OWN_EVENTS} and session_id = %(session_id)s and id < %(before)s"
+    # With `=`, the planner would drop the session from the order.
+    f"{_OWN_EVENTS} and session_id between %(session_id)s and %(session_id)s and id < %(before)s",
+    "session_id desc, id desc",
 )
 LIST_POLL_EVENTS = _list_events(f"select * from ({_POLL_EVENTS}) poll where id < %(before)s")
 LIST_UNFINISHED_EVENTS = _list_events("""

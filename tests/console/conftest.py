@@ -1,0 +1,33 @@
+import contextlib
+
+import pytest
+
+from tests.harness import SUPPORT
+from tests.support.scene import Rig, Scene
+
+
+@pytest.fixture(scope="package")
+def rig(deploy):
+    with deploy() as deployment:
+        yield Rig(deployment)
+
+
+@pytest.fixture
+def scene(rig):
+    scene = Scene(rig)
+    with contextlib.closing(scene.tenant):
+        yield scene
+
+
+@pytest.fixture
+def sign_in(page, scene):
+    """`sign_in(path, scope)` opens a console page through the sign-in form."""
+
+    def sign_in(path="", scope=SUPPORT, base=scene.rig.main.url):
+        page.goto(f"{base}/console{path}")
+        page.get_by_label("Support token").fill(scene.tenant.token("sam", scope))
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+    page.set_default_timeout(15_000)
+    return sign_in

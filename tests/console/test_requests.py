@@ -1,0 +1,215 @@
+"""What the console answers, where no browser is needed to see it."""
+
+import csv
+import html
+import io
+import re
+
+import pytest
+
+from app.console import plot, wording
+from tests.harness import OPERATE, PUBLISH, SUPPORT
+from tests.support.scene import PREFIX, Scene
+
+SAME_ORIGIN = {"Sec-Fetch-Site": "same-origin"}
+
+
+def call(
+    scene, path, method="GET", *, scope=SUPPORT, token=None, headers=None, via=None, **options
+):
+    token = scene.tenant.token("sam", scope) if token is None else token
+    headers = {
+        **(SAME_ORIGIN if headers is None else headers),
+        "Cookie": f"restante_console={token}",
+    }
+    url = f"{(via or scene.rig.main).url}/console{path}"
+    return scene.rig.deployment.http.request(method, url, headers=headers, **options)
+
+
+def sign_in(scene, pasted, next="", **options):
+    return call(
+        scene, "/sign-in", "POST", token="", data={"token": pasted, "next": next}, **options
+    )
+
+
+def links(response, pattern):
+    found = re.findall(r'href="/console([^"#]*)', response.text)
+    return [html.unescape(link) for link in found if re.search(pattern, link)]
+
+
+def test_signing_in_takes_a_token_as_it_is_pasted_and_keeps_it_from_scripts(scene):
+    token = scene.tenant.token("sam", SUPPORT)
+    for pasted in (token, f" {token}\n", f"Bearer {token}", f"{token[:80]}\n{token[80:]}"):
+        cookie = sign_in(scene, pasted).headers["set-cookie"]
+        assert cookie == f"restante_console={token}; HttpOnly; Path=/console; SameSite=lax"
+    behind_tls = sign_in(scene, token, headers={**SAME_ORIGIN, "Origin": "https://localhost"})
+    assert "Secure" in behind_tls.headers["set-cookie"]
+
+
+def test_a_refused_token_is_told_why_and_sets_no_cookie(scene):
+    for token, status, cause in (
+        ("nonsense", 401, "refused"),
+        ("", 401, "refused"),
+        ("名前", 401, "refused"),
+        (scene.tenant.token("sam", SUPPORT, ttl=-5), 401, "has expired"),
+        (scene.tenant.token("sam", PUBLISH), 403, "lacks the scope restante:support"),
+        (scene.tenant.token("sam", SUPPORT, padding="x" * 4000), 422, "a cookie can hold"),
+        ("x" * 70_000, 413, "65,536 bytes"),
+    ):
+        response = sign_in(scene, token)
+        assert (response.status_code, cause in response.text) == (status, True)
+        assert "set-cookie" not in response.headers
+
+
+def test_signing_in_returns_only_to_a_page_of_the_console(scene):
+    token = scene.tenant.token("sam", SUPPORT)
+    for wanted in (
+        "//localhost/console/",
+        "http://localhost/console/",
+        "/console/../v1",
+        "/consoles",
+    ):
+        assert sign_in(scene, token, wanted).headers["location"] == "/console"
+    wanted = "/console/inbox?recipient=a..b"
+    assert sign_in(scene, token, wanted).headers["location"] == wanted
+    assert sign_in(scene, token, wanted, via=scene.rig.odd).headers["location"] == PREFIX + wanted
+
+
+def test_no_page_opens_without_a_valid_support_token(scene):
+    event = scene.close("p", ["ana"])
+    expired = scene.tenant.token("sam", SUPPORT, ttl=-5)
+    for path in (
+        "",
+        "/search?q=ana",
+        "/inbox?recipient=ana",
+        "/explain?recipient=ana&poll_id=p",
+        "/events",
+        f"/events/{event}",
+        f"/events/{event}/recipients.csv",
+    ):
+        assert call(scene, path, token="").headers["location"].startswith("/console/sign-in")
+        assert call(scene, path, token=expired).headers["location"].endswith("ended=true")
+        assert call(scene, path, scope=PUBLISH).status_code == 403
+        headers = call(scene, path).headers
+        assert headers["content-security-policy"].startswith("default-src 'none';")
+        assert headers["cache-control"] == "no-store"
+
+
+def test_writes_need_the_operate_scope_and_the_consoles_own_origin(scene):
+    event = scene.exhausted("p", ["ana"])
+    for path in (f"/events/{event}/redrive", "/erase?recipient=ana"):
+        assert call(scene, path, "POST").status_code == 403
+        for headers in (
+            {},
+            {"Origin": "null"},
+            {"Origin": scene.rig.odd.url},
+            {"Sec-Fetch-Site": "cross-site"},
+        ):
+            assert call(scene, path, "POST", scope=OPERATE, headers=headers).status_code == 403
+    assert sign_in(scene, scene.tenant.token("sam", SUPPORT), headers={}).status_code == 403
+    assert scene.diagnosis("ana", event) == "retries_exhausted"
+    assert "<button>Redrive" not in call(scene, "").text
+
+    own = {"Origin": scene.rig.main.url}
+    call(scene, f"/events/{event}/redrive", "POST", scope=OPERATE, headers=own)
+    scene.wait_until("offline", "ana", event)
+
+
+def test_search_goes_straight_to_a_single_match_and_lists_several(scene):
+    event = scene.close("p", ["ana", "7", "spaced "], session_id="s")
+    seven = scene.close("7", [], session_id="7")
+    for version in (1, 2):
+        scene.close("corrected", [], result_version=version)
+    for text, destination in (
+        (" ana\t", "/inbox?recipient=ana"),
+        ("spaced ", "/inbox?recipient=spaced+"),
+        ("p", f"/events/{event}"),
+        (event.upper(), f"/events/{event}"),
+        ("s", "/events?session_id=s"),
+        ("corrected", "/events?poll_id=corrected"),
+    ):
+        assert (
+            call(scene, "/search", params={"q": text}).headers["location"]
+            == f"/console{destination}"
+        )
+    several = links(call(scene, "/search?q=7"), "=7|events/")
+    assert several == ["/inbox?recipient=7", f"/events/{seven}", "/events?session_id=7"]
+    assert "Nothing has the id" in call(scene, "/search?q=Ana").text
+    assert "Nothing has the id" in call(Scene(scene.rig), f"/search?q={event}").text
+    pasted = call(scene, "/explain?recipient=ana+&poll_id=p")
+    assert "not_a_recipient" not in pasted.text and pasted.is_success
+
+
+def test_only_an_any_tenant_token_looks_into_another_tenant_and_links_stay_there(scene):
+    event = scene.close("p", ["ana"])
+    staff, query = Scene(scene.rig), f"tenant={scene.tenant.name}"
+    assert call(staff, f"/events/{event}").status_code == 404
+    assert call(staff, f"/events/{event}?{query}").status_code == 403
+    page = call(staff, f"/events/{event}?{query}", scope=[OPERATE, "restante:any-tenant"])
+    assert page.is_success
+    assert all(query in link for link in links(page, r"^(?!/console.css|/icon.svg)"))
+    assert f'/redrive?{query}"' in page.text
+    assert page.text.count(f'name="tenant" value="{scene.tenant.name}"') == 2
+
+
+def test_the_missing_are_paged_on_screen_and_whole_in_the_csv(scene):
+    plain = ['a,"b"', "a=b", "名前", *(f"user-{n:04}" for n in range(2100))]
+    risky = ["=SUM(A1)", "+1", "-1", "@x", " =1", "＝1", "'quoted"]
+    event = scene.close("p", plain + risky)
+    first = call(scene, f"/events/{event}")
+    second = call(scene, links(first, "page=")[0])
+    shown = [links(page, "^/explain") for page in (first, second)]
+    assert len({*shown[0], *shown[1]}) == 100
+
+    text = call(scene, f"/events/{event}/recipients.csv").content.decode("utf-8-sig")
+    cells = [row["recipient"] for row in csv.DictReader(io.StringIO(text))]
+    assert sorted(cells) == sorted(plain + [f"'{name}" for name in risky])
+
+
+def test_without_redis_pages_say_that_they_do_not_know(scene):
+    scene.close("p", ["ana"])
+    with scene.rig.without(scene.rig.odd_redis):
+        for path in ("", "/inbox?recipient=ana", "/explain?recipient=ana&poll_id=p"):
+            page = call(scene, path, via=scene.rig.odd)
+            assert page.is_success and "Redis is not answering" in page.text
+
+
+def test_an_event_with_no_recipients_has_a_page(scene):
+    assert "Nobody is missing" in call(scene, f"/events/{scene.close('p', [])}").text
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "cause"),
+    [
+        ("/explain?recipient=a&poll_id=p", 404, "retention"),
+        ("/explain?recipient=a", 422, "event_id"),
+        ("/inbox", 422, "recipient"),
+        ("/inbox?recipient=a&state=lost", 422, "state"),
+        ("/search?q=a%00b", 422, "control character"),
+        ("/events/%0d%0a/recipients.csv", 422, "event_id"),
+        ("/nowhere", 404, "no such page"),
+    ],
+)
+def test_bad_input_gets_a_page_that_names_the_cause(scene, path, status, cause):
+    response = call(scene, path)
+    assert (response.status_code, cause in response.text) == (status, True)
+    assert response.headers["content-type"].startswith("text/html")
+
+
+def test_the_plot_puts_each_step_at_its_time_and_share():
+    half = plot.STEPS // 2
+    drawn = plot.draw([plot.Series("delivered", 2, [0.1] * half + [1.0] * half)], recipients=4)
+    assert [label for _, label in drawn.ticks] == ["10 ms", "100 ms", "1 s", "10 s"]
+    assert drawn.curves[0][1] == "M0 100H33.33V75.00H66.67V50.00H100"
+    assert plot.draw([plot.Series("delivered", 1, [0.0] * plot.STEPS)], 1).curves[0][1] == (
+        "M0 100H0.0V0.00H100"
+    )
+
+
+def test_a_share_never_rounds_to_everyone_or_to_nobody():
+    assert [wording.share(part, 4000) for part in (0, 1, 3999, 4000)] == [
+        "0%",
+        "<1%",
+        "99%",
+        "100%",
+    ]

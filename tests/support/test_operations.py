@@ -1,0 +1,167 @@
+"""Redrive and erase."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.harness import OPERATE, wait_for
+from tests.support.scene import MAX_ATTEMPTS, Scene
+
+
+def traces(scene, text):
+    """The tables in which `text` appears anywhere."""
+    sql = scene.tenant.sql
+    tables = sql("select tablename from pg_tables where schemaname = 'restante'")
+    return {
+        name
+        for name in (table["tablename"] for table in tables)
+        if sql(f"select 1 from restante.{name} t where strpos(t::text, %s) > 0", [text])
+    }
+
+
+def test_a_redrive_replaces_every_exhausted_job_and_pushes_only_what_is_pending(scene):
+    event = scene.exhausted("p", ["ana", "bo"])
+    with scene.rig.without(scene.rig.worker_redis):
+        scene.join("p", ["cy"])
+        scene.wait_until("retries_exhausted", "cy", event)
+    scene.tenant.ack("ana", event)
+    assert len(scene.jobs(event)) == 2
+
+    assert scene.redrive(event) == {"event_id": event, "pending": 2}
+    scene.wait_for_fanout("done", event)
+    last = scene.read(f"events/{event}")["attempts"][-1]
+    assert (last["accepted"], last["offline"], last["error"]) == (0, 2, None)
+    assert scene.diagnosis("bo", event) == scene.diagnosis("cy", event) == "offline"
+
+
+def test_many_redrives_at_once_leave_one_job_that_keeps_its_age(scene):
+    with scene.rig.without_worker():
+        event = scene.close("p", ["ana"])
+        (original,) = scene.jobs(event)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(scene.redrive, [event] * 8))
+        (job,) = scene.jobs(event)
+        assert (job["only_pending"], job["created_at"]) == (True, original["created_at"])
+    scene.wait_until("offline", "ana", event)
+
+
+def test_a_redrive_that_a_worker_holds_is_not_doubled(scene):
+    event = scene.fanned_out("p", ["ana"])
+    redis = scene.rig.worker_redis
+    redis.swallow()
+    try:
+        scene.redrive(event)
+        wait_for(lambda: scene.jobs(event)[0]["leased_at"])
+        scene.redrive(event)
+        assert len(scene.jobs(event)) == 1
+    finally:
+        redis.restore()
+        redis.cut()
+    scene.wait_for_fanout("done", event)
+
+
+def test_a_redrive_revives_receipts_that_were_exhausted(scene):
+    sql = scene.tenant.sql
+    event = scene.fanned_out("p", ["unrecordable"])
+    sql(
+        "alter table restante.inbox add constraint broken"
+        " check (recipient <> 'unrecordable' or delivered_at is null)"
+    )
+    try:
+        scene.connect("unrecordable").event()
+        exhausted = "queue = 'receipts' and exhausted_at is not null"
+        wait_for(lambda: sql(f"select 1 from restante.jobs where {exhausted}"))
+        token = scene.tenant.token("sam", OPERATE)
+        overview = scene.tenant.get("/console", headers={"Cookie": f"restante_console={token}"})
+        assert f"Receipts, {MAX_ATTEMPTS} attempts" in overview.text
+        assert f"/events/{event}/redrive" in overview.text
+    finally:
+        sql("alter table restante.inbox drop constraint broken")
+    assert scene.read(f"events/{event}")["fanout"] == "done"
+    assert scene.tenant.states("unrecordable") == ["pending"]
+    scene.redrive(event)
+    scene.wait_until("not_acknowledged", "unrecordable", event)
+
+
+def test_an_erase_leaves_the_id_only_in_its_positions_and_spares_everyone_else(scene):
+    gone, kept = 'gone-é"\\', "kept"
+    streams = [scene.connect(gone), scene.connect(kept)]
+    with scene.rig.without_worker():
+        events = [
+            scene.close(f"p{n}", [gone, kept], personal={gone: "secret-of-one", kept: n})
+            for n in range(5)
+        ]
+        for stream in streams:
+            stream.events(5)
+        scene.tenant.ack(gone, events[0])
+
+        def receipts():
+            jobs = scene.tenant.sql("select receipts from restante.jobs where queue = 'receipts'")
+            writes = [write for job in jobs for write in job["receipts"]]
+            return [name for write in writes for name in write["recipients"].splitlines()]
+
+        wait_for(lambda: receipts().count(gone) == receipts().count(kept) == 5)
+        assert traces(scene, "gone-é") == {"heads", "inbox", "personal", "acks", "jobs"}
+
+        scene.erase(gone, via=scene.rig.odd)
+        assert traces(scene, "gone-é") == {"heads", "acks"}
+        assert traces(scene, "secret-of-one") == set()
+    assert scene.diagnosis(gone, events[0]) == "not_a_recipient"
+    assert scene.tenant.get("/v1/polls/p0/result", sub=gone).status_code == 404
+    assert scene.tenant.get("/v1/polls/p4/result", sub=kept).json()["personal"] == 4
+    wait_for(lambda: scene.tenant.states(kept) == ["delivered"] * 5)
+
+
+def test_an_erase_spares_the_queued_receipts_of_a_namesake_in_another_tenant(scene):
+    stream = scene.connect("namesake")
+    with scene.rig.without_worker():
+        event = scene.close("p", ["namesake"])
+        stream.event()
+        wait_for(lambda: "jobs" in traces(scene, "namesake"))
+        Scene(scene.rig).erase("namesake")
+    scene.wait_until("not_acknowledged", "namesake", event)
+
+
+def test_after_an_erase_a_stream_gets_a_gap_and_seq_goes_on(scene):
+    cursor = scene.tenant.stream("ana").frames[0].id
+    scene.tenant.close()
+    scene.close("p", ["ana"])
+    scene.close("q", ["ana"])
+    scene.erase("ana")
+    scene.erase("ana")
+    scene.close("p", ["ana"])
+    assert scene.tenant.states("ana") == []
+
+    later = scene.close("r", ["ana"])
+    for stream in (scene.tenant.stream("ana", cursor), scene.tenant.stream("ana")):
+        gap = stream.until("inbox.gap").data
+        assert (gap["reason"], gap["missed"]) == ("expired", 2)
+        frame = stream.event().data
+        assert (frame["id"], frame["seq"]) == (later, 3)
+
+
+def test_an_erase_never_moves_the_acknowledged_position_back(scene):
+    scene.close("p", ["ana"])
+    scene.close("q", ["ana"])
+    first, second = scene.tenant.stream("ana").events(2)
+    scene.tenant.ack("ana", second.id)
+    scene.erase("ana")
+    assert scene.tenant.ack("ana", first.id)["acknowledged_seq"] == 2
+
+
+def test_redrive_and_erase_are_logged_with_who_did_them_even_from_another_tenant(scene):
+    event = scene.close("p", ["ana"])
+    deployment = scene.rig.deployment
+    token = deployment.token("olga", [OPERATE, "restante:any-tenant"], tenant="staff")
+    caller = {"token": token, "headers": {"Restante-Tenant": scene.tenant.name}}
+    scene.tenant.post(f"/v1/support/events/{event}/redrive", **caller)
+    scene.tenant.delete("/v1/support/inbox?recipient=ana", **caller)
+
+    def records():
+        found = [each for each in deployment.logs(scene.rig.main) if each.get("by") == "olga"]
+        return found if len(found) == 2 else None
+
+    redriven, erased = wait_for(records)
+    assert (redriven["message"], redriven["event_id"]) == ("event redriven", event)
+    assert (erased["message"], erased["recipient"], erased["rows"]) == ("inbox erased", "ana", 1)
+    assert (erased["tenant"], erased["by_tenant"]) == (scene.tenant.name, "staff")
+    assert token not in json.dumps(deployment.logs())
