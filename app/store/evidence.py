@@ -48,7 +48,7 @@ array(
 
 
 def _list_events(source: str, order: str = "id desc") -> str:
-    return f"""{BY_INDEX}
+    return f"""{BY_INDEX} set local enable_sort = off;
 select {_EVENT} from ({source} order by {order} offset 0) e
 where {VISIBLE}
     and (%(session_id)s::text is null or e.session_id is not distinct from %(session_id)s)
