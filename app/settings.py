@@ -115,9 +115,9 @@ class Settings(BaseSettings):
 
     @field_validator("database_url")
     @classmethod
-    def name_driver(cls, url: str) -> str:
+    def spell_for_libpq(cls, url: str) -> str:
         named, found = re.subn(
-            r"^(postgres|postgresql|postgresql\+psycopg)://", "postgresql+psycopg://", url.strip()
+            r"^(postgres|postgresql|postgresql\+psycopg)://", "postgresql://", url.strip()
         )
         if url and not found:
             raise ValueError(f"must look like {EXAMPLES['database_url']}")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import select
 import socket
 import time
@@ -11,6 +12,7 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import namedtuple_row
 from sqlalchemy import event, exc
 from sqlalchemy.ext.asyncio import create_async_engine
@@ -21,6 +23,8 @@ from app.domain.errors import StartupError, Unavailable
 from app.settings import Settings
 
 Row = Any
+
+DIALECT = "postgresql+psycopg://"
 
 # How long past its own time-out the server gets to say so, before it counts as gone.
 SILENCE_MARGIN = 0.5
@@ -45,34 +49,48 @@ def describe(error: BaseException) -> str:
     return str(cause).partition("\n")[0].strip() or "no answer in time"
 
 
+def connect_args(settings: Settings) -> dict[str, Any]:
+    """The URL as libpq reads it, so that all of its forms work, several hosts included."""
+    settings.require("database_url")
+    try:
+        given = conninfo_to_dict(settings.database_url)
+    except psycopg.ProgrammingError:
+        # Not libpq's words, which quote the password.
+        raise StartupError(
+            "RESTANTE_DATABASE_URL cannot be read; check its options, and percent-encode"
+            " special characters in its password"
+        ) from None
+    if "@" in str(given.get("host")) or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+        raise StartupError(
+            "RESTANTE_DATABASE_URL has a bad host or port; if its password holds @ or /,"
+            " percent-encode them"
+        )
+    return {
+        # For each host. With several, set it below the time-out so that the next gets a turn.
+        "connect_timeout": math.ceil(settings.database_timeout),
+        "fallback_application_name": "restante",
+        **given,
+        "client_encoding": "utf8",
+        # PgBouncer in transaction mode may have no prepared statements.
+        "prepare_threshold": None,
+    }
+
+
 class Database:
     def __init__(self, settings: Settings, *, pool_size: int | None = None) -> None:
-        settings.require("database_url")
         pool_size = pool_size or settings.database_pool_size
         self.timeout = settings.database_timeout
         self.clock = Clock()
-        try:
-            self._engine = create_async_engine(
-                settings.database_url,
-                isolation_level="AUTOCOMMIT",
-                pool_size=pool_size,
-                max_overflow=0,
-                pool_use_lifo=True,
-                pool_reset_on_return=None,
-                use_native_hstore=False,
-                connect_args={
-                    "connect_timeout": math.ceil(self.timeout),
-                    "client_encoding": "utf8",
-                    "fallback_application_name": "restante",
-                    # PgBouncer in transaction mode may have no prepared statements.
-                    "prepare_threshold": None,
-                },
-            )
-        except (exc.ArgumentError, ValueError):
-            raise StartupError(
-                "RESTANTE_DATABASE_URL cannot be read; check its port, and percent-encode"
-                " special characters in its password"
-            ) from None
+        self._engine = create_async_engine(
+            DIALECT,
+            connect_args=connect_args(settings),
+            isolation_level="AUTOCOMMIT",
+            pool_size=pool_size,
+            max_overflow=0,
+            pool_use_lifo=True,
+            pool_reset_on_return=None,
+            use_native_hstore=False,
+        )
         self._turns = asyncio.Semaphore(pool_size)
         self._busy: set[psycopg.AsyncConnection[Any]] = set()
         self._failed_at = 0.0
@@ -123,45 +141,56 @@ class Database:
     async def _run(
         self, statement: str, parameters: Mapping[str, object], deadline: float
     ) -> list[Row]:
-        async with contextlib.AsyncExitStack() as stack:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                await stack.enter_async_context(self._turns)
-                pooled = await stack.enter_async_context(self._engine.connect())
-            connection = pooled.sync_connection.connection.driver_connection  # type: ignore[union-attr]
-            assert connection is not None
-            left = max(deadline - time.monotonic(), 0.05)
-            watchdog = asyncio.get_running_loop().call_later(
-                left + SILENCE_MARGIN, _sever, connection
-            )
-            self._busy.add(connection)
+        async with asyncio.timeout(deadline - time.monotonic()):
+            await self._turns.acquire()
             try:
-                # Bound on the client, so that the settings share the statement's transaction.
-                cursor = psycopg.AsyncClientCursor(connection, row_factory=namedtuple_row)
-                await cursor.execute(
-                    "set transaction isolation level read committed; set local jit = off;"
-                    f" set local statement_timeout = {math.ceil(left * 1000)}; {statement}",
-                    parameters,
-                )
-                await cursor.set_result(-1)
-                return await cursor.fetchall() if cursor.description else []
-            except BaseException as error:
-                # After a failover the old primary may still answer, read-only.
-                if not _is_idle(connection) or isinstance(error, errors.ReadOnlySqlTransaction):
-                    self._failed_at = time.monotonic()
-                    await pooled.invalidate()
+                pooled = await self._engine.raw_connection()
+            except BaseException:
+                self._turns.release()
                 raise
-            finally:
-                watchdog.cancel()
-                self._busy.discard(connection)
+        connection = pooled.driver_connection
+        assert connection is not None
+        left = max(deadline - time.monotonic(), 0.05)
+        watchdog = asyncio.get_running_loop().call_later(left + SILENCE_MARGIN, _sever, connection)
+        self._busy.add(connection)
+        try:
+            # Bound on the client, so that the settings share the statement's transaction.
+            cursor = psycopg.AsyncClientCursor(connection, row_factory=namedtuple_row)
+            await cursor.execute(_preamble(connection, left) + statement, parameters)
+            await cursor.set_result(-1)
+            return await cursor.fetchall() if cursor.description else []
+        except BaseException as error:
+            # After a failover the old primary may still answer, read-only.
+            if not _is_idle(connection) or isinstance(error, errors.ReadOnlySqlTransaction):
+                self._failed_at = time.monotonic()
+                await connection.close()
+            raise
+        finally:
+            watchdog.cancel()
+            self._busy.discard(connection)
+            pooled.close()
+            self._turns.release()
 
     def _refuse_stale(self, _: object, entry: ConnectionPoolEntry, __: object) -> None:
         """Has the pool replace a connection that is closed, or as old as one that failed."""
-        opened_at = entry.info.setdefault("opened_at", time.monotonic())
+        if entry.info.setdefault("opened_at", time.monotonic()) < self._failed_at:
+            raise exc.DisconnectionError
         # An idle connection has nothing to read, unless it is the server's goodbye.
         poller = select.poll()
         poller.register(entry.driver_connection.fileno(), select.POLLIN)  # type: ignore[union-attr]
-        if opened_at < self._failed_at or poller.poll(0):
+        if poller.poll(0):
             raise exc.DisconnectionError
+
+
+def _preamble(connection: psycopg.AsyncConnection[Any], seconds: float) -> str:
+    preamble = (
+        "set transaction isolation level read committed; set local jit = off;"
+        f" set local statement_timeout = {math.ceil(seconds * 1000)};"
+    )
+    if (connection.pgconn.parameter_status(b"DateStyle") or b"").startswith(b"ISO"):
+        return preamble
+    # psycopg reads no other style, and looks after the commit. PgBouncer keeps this per client.
+    return f"{preamble} set datestyle = iso;"
 
 
 def _is_idle(connection: psycopg.AsyncConnection[Any]) -> bool:

@@ -1,6 +1,5 @@
 """Migrating the schema, and refusing to start on one that is behind."""
 
-import asyncio
 from importlib.resources import files
 
 import psycopg
@@ -8,7 +7,7 @@ from sqlalchemy import NullPool, create_engine, exc, text
 
 from app.domain.errors import StartupError, Unavailable
 from app.settings import Settings
-from app.store.database import Database, describe
+from app.store.database import DIALECT, Database, connect_args, describe
 
 # The newest migration. A later one is accepted, so that old processes survive a rolling upgrade.
 REVISION = "0001"
@@ -34,13 +33,11 @@ def upgrade(settings: Settings) -> str:
     from alembic import command, util
     from alembic.config import Config
 
-    # Reports a malformed URL in the same words as the other commands.
-    asyncio.run(Database(settings).close())
     engine = create_engine(
-        settings.database_url,
+        DIALECT,
+        connect_args=connect_args(settings),
         poolclass=NullPool,
         isolation_level="READ COMMITTED",
-        connect_args={"connect_timeout": 10, "client_encoding": "utf8", "prepare_threshold": None},
     )
     config = Config()
     config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
