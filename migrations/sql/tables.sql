@@ -1,5 +1,9 @@
 -- Ids are collated "C": that is the order rows are locked in, and the quickest to compare.
 -- There are no foreign keys: checking one per inbox row doubles the cost of a publish.
+--
+-- With statistics from an empty table every index looks alike, and Postgres may read a whole one
+-- for a later column. So keys start with the recipient, and `where … is not null` on a column that
+-- never is keeps an index to the queries that name that column.
 
 create table restante.events (
     id uuid primary key,
@@ -28,7 +32,7 @@ create unique index events_by_key on restante.events (tenant, idempotency_key)
     where idempotency_key is not null;
 create index events_by_session on restante.events (tenant, session_id, id)
     where session_id is not null;
-create index events_by_tenant on restante.events (tenant, id);
+create index events_by_tenant on restante.events (tenant, id) where tenant is not null;
 create index events_by_expiry on restante.events (expires_at);
 create index events_unswept on restante.events (expires_at) where swept_slots < slot_count;
 create index events_uncounted on restante.events (id)
@@ -41,7 +45,7 @@ create table restante.heads (
     seq bigint not null,
     event_id uuid not null,
     previous_id uuid,
-    primary key (tenant, recipient)
+    primary key (recipient, tenant)
 ) with (fillfactor = 50);
 
 create table restante.acks (
@@ -49,7 +53,7 @@ create table restante.acks (
     recipient text collate "C" not null,
     seq bigint not null,
     event_id uuid,
-    primary key (tenant, recipient)
+    primary key (recipient, tenant)
 ) with (fillfactor = 50);
 
 create table restante.inbox (
@@ -69,9 +73,9 @@ create table restante.inbox (
     acknowledged_at timestamptz,
     read_at timestamptz,
     node text collate "C",
-    primary key (tenant, recipient, seq)
+    primary key (recipient, tenant, seq)
 ) with (autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.02);
-create index inbox_by_event on restante.inbox (event_id, recipient);
+create index inbox_by_event on restante.inbox (event_id, recipient) where event_id is not null;
 create index inbox_pending on restante.inbox (event_id) where pending;
 
 create table restante.personal (

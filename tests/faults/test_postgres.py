@@ -52,17 +52,23 @@ def test_a_connection_dropped_at_the_commit_gives_no_2xx_and_one_event(proxied, 
 
 def test_an_event_published_between_the_replay_read_and_going_live_arrives_once(proxied, tenant):
     tenant.publish(["ana"])
-    tenant.stream("bo")
-    before = tenant.sql("select now()")[0]["now"]
-    proxied.link.delay(0.4)
+    wait_for(lambda: not tenant.sql("select from restante.jobs"))
+    # The gateway reads the page, and then waits here for its payloads.
+    blocker = proxied.connect()
+    blocker.execute("lock table restante.events")
     with ThreadPoolExecutor(1) as pool:
         opening = pool.submit(tenant.stream, "ana")
-        read = (
-            "select from pg_stat_activity where datname = current_database() and state = 'idle'"
-            " and query_start > %s and query like '%%place.known, place.seq%%'"
+        waiting = (
+            "select from pg_stat_activity where datname = current_database()"
+            " and wait_event_type = 'Lock' and query like '%bytes_before%'"
         )
-        wait_for(lambda: tenant.sql(read, [before]))
-        tenant.publish(["ana"])
+        wait_for(lambda: tenant.sql(waiting))
+        # So that the push is there before the payloads.
+        proxied.link.delay(1)
+        blocker.execute(
+            "select restante.publish('note', '{ana}', '{}', tenant => %s)", [tenant.name]
+        )
+        blocker.commit()
         stream = opening.result()
     assert stream.frames[0].data["head_seq"] == 1
     proxied.link.delay(0)

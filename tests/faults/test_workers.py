@@ -71,10 +71,10 @@ def test_the_job_of_a_worker_killed_after_leasing_it_goes_to_another(served, ten
 
 def test_a_push_accepted_but_not_recorded_is_sent_again_and_written_once(served, tenant):
     served.sql(
-        "create function refuse() returns trigger language plpgsql as"
+        "create function refuse_attempts() returns trigger language plpgsql as"
         " $$ begin raise disk_full; end $$;"
         " create trigger refuse before insert on restante.attempts"
-        " for each row execute function refuse()"
+        " for each row execute function refuse_attempts()"
     )
     server, stream = served.servers[0], tenant.stream("ana")
     duplicates = metric(server, "restante_duplicates_suppressed_total")
@@ -83,7 +83,7 @@ def test_a_push_accepted_but_not_recorded_is_sent_again_and_written_once(served,
     stream.event()
     worker.kill()
     assert jobs(tenant, event) and not attempts(tenant, event)
-    served.sql("drop function refuse cascade")
+    served.sql("drop function refuse_attempts cascade")
     served.worker()
     wait_for(lambda: metric(server, "restante_duplicates_suppressed_total") == duplicates + 1)
     tenant.publish(["ana"])
