@@ -182,7 +182,7 @@ class Deployment:
 def execute(url, query, params=None):
     with psycopg.connect(url, autocommit=True, row_factory=dict_row) as connection:
         cursor = connection.execute(query, params)
-        return cursor.fetchall() if cursor.description else []
+        return [] if cursor.description is None else cursor.fetchall()
 
 
 def metric(process, name, **labels):
