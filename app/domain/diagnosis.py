@@ -88,7 +88,7 @@ class Finding(NamedTuple):
     summary: str
 
 
-NEXT_STEPS: dict[Diagnosis, str] = {
+_NEXT_STEPS: dict[Diagnosis, str] = {
     "not_a_recipient": (
         "Check the id with the publisher: ids are case-sensitive. If they belong on the list,"
         " the publisher can add them to a poll as a late joiner, or publish to them again."
@@ -127,6 +127,15 @@ NEXT_STEPS: dict[Diagnosis, str] = {
         " and they get the event when they reconnect."
     ),
 }
+
+
+def next_step(diagnosis: Diagnosis, *, connected: bool) -> str:
+    if diagnosis == "offline" and connected:
+        return (
+            "A node lists them as connected now, so look again in a few seconds. If nothing"
+            " changes, their stream began past this event, or receipts are not being recorded."
+        )
+    return _NEXT_STEPS[diagnosis]
 
 
 def is_replayable(evidence: Evidence) -> bool:

@@ -79,7 +79,7 @@ class Desk:
             event_id=rows[0].event_id,
             diagnosis=finding.diagnosis,
             summary=finding.summary,
-            next_step=diagnosis.NEXT_STEPS[finding.diagnosis],
+            next_step=diagnosis.next_step(finding.diagnosis, connected=bool(nodes)),
             state=facts.row.state if facts.row else None,
             replayable=diagnosis.is_replayable(facts),
             timeline=diagnosis.timeline(facts),

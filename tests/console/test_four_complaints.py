@@ -14,7 +14,7 @@ def test_the_api_the_terminal_and_the_console_each_tell_the_four_apart(scene, pa
         assert len({answer[field] for answer in answers}) == 4
 
     def in_terminal(complaint):
-        arguments = ["explain", complaint.recipient, complaint.event_id]
+        arguments = ["explain", complaint.recipient, "--poll", complaint.poll]
         return scene.rig.deployment.run(
             *arguments, "--tenant", scene.tenant.name, url=scene.rig.main.url
         )

@@ -111,6 +111,8 @@ def test_a_push_without_a_receipt_is_in_flight_for_one_lease_and_then_offline(sc
             [timedelta(seconds=age), event],
         )
         assert scene.diagnosis("ana", event) == diagnosis
+    assert "connected now" in scene.explain("ana", event)["next_step"]
+    assert "open the application" in scene.explain("bo", event)["next_step"]
 
 
 def test_a_late_joiners_exhausted_job_says_nothing_about_those_listed_before(scene):
