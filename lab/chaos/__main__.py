@@ -8,10 +8,9 @@ from pathlib import Path
 
 import click
 
-from app.domain.errors import StartupError
 from lab.chaos.history import Unreadable
 from lab.chaos.report import judge
-from lab.chaos.run import HISTORY, SIZES, run
+from lab.chaos.sizes import SIZES
 
 
 @click.group()
@@ -32,6 +31,9 @@ def main() -> None:
 )
 def run_and_check(size: str, seed: int, out: Path | None, broken_gateway: bool) -> None:
     """Record a history and check it."""
+    from app.domain.errors import StartupError
+    from lab.chaos.run import HISTORY, run
+
     out = (out or Path(tempfile.mkdtemp(prefix="restante-chaos-"))).resolve()
     try:
         out.mkdir(parents=True, exist_ok=True)

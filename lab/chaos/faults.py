@@ -5,7 +5,7 @@ import random
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 import psycopg
@@ -13,7 +13,7 @@ import psycopg
 from app.domain.errors import StartupError
 from app.local.process import wait_gone
 from lab.chaos import stored
-from lab.chaos.cluster import SERVERS, SERVICES, Cluster
+from lab.chaos.cluster import GATEWAYS, SERVERS, SERVICES, WORKERS, Cluster
 from lab.chaos.history import Exit, Fault, Recorder, Restore
 
 LINKS = (
@@ -40,6 +40,7 @@ MAX_RESTORES = 2
 # A kind with a single target would otherwise be rare.
 MIN_PER_DECK = 3
 START_PATIENCE = 180
+SPARE_CONNECTIONS = 12
 
 
 class Strike(NamedTuple):
@@ -57,7 +58,9 @@ class Strike(NamedTuple):
 
 def deal(rng: random.Random, longest_hold: float) -> Iterator[Strike]:
     """One of each kind, then deck after shuffled deck of every kind on every target."""
-    deck = [(kind, rng.choice(targets)) for kind, targets in TARGETS.items()]
+    # So that even a short run strikes every role.
+    opening = {**TARGETS, "kill": GATEWAYS, "pause": WORKERS, "restart": ("api",)}
+    deck = [(kind, rng.choice(targets)) for kind, targets in opening.items()]
     restores = 0
     while True:
         rng.shuffle(deck)
@@ -168,24 +171,31 @@ class Faults:
 
     def _no_connections(self, strike: Strike) -> float:
         """Takes every free connection, ends the service's, and takes those too."""
-        with contextlib.ExitStack() as held:
+        held: list[psycopg.Connection[Any]] = []
 
-            def take_all() -> None:
-                with contextlib.suppress(psycopg.OperationalError):
-                    while True:
-                        held.callback(self._cluster.connect(patience=0).close)
+        def take_all() -> None:
+            with contextlib.suppress(psycopg.OperationalError):
+                while True:
+                    held.append(self._cluster.connect(patience=0))
 
-            own = held.enter_context(self._cluster.connect())
+        with self._cluster.connect() as own:
+            # Taking them is slow, so most are taken ahead, leaving enough for the traffic.
             take_all()
+            for connection in held[:SPARE_CONNECTIONS]:
+                connection.close()
             self._await_traffic()
             struck_at = time.time()
             own.execute(
                 "select pg_terminate_backend(pid) from pg_stat_activity"
                 " where backend_type = 'client backend' and application_name <> 'chaos'"
             )
-            while time.time() < struck_at + strike.hold:
+            take_all()
+            until = time.monotonic() + strike.hold
+            while time.monotonic() < until:
                 take_all()
                 time.sleep(0.05)
+        for connection in held:
+            connection.close()
         return struck_at
 
     def _restore(self, strike: Strike) -> float:

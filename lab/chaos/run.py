@@ -16,42 +16,14 @@ from lab.chaos.devices import Device
 from lab.chaos.faults import TARGETS, Faults, Strike, deal
 from lab.chaos.history import Calm, Finish, Inbox, Plan, Probe, Recorder
 from lab.chaos.publishers import Publisher, erase_inboxes
-from lab.chaos.world import TENANTS, Options, World
+from lab.chaos.sizes import Options
+from lab.chaos.world import TENANTS, World
 from lab.sse import raise_file_limit
 
 HISTORY = "history.jsonl"
 PUBLISHERS_PER_TENANT = 4
 FAULTS_PER_ROUND = 25
 FAULTS_AT_ONCE = 4
-SIZES = {
-    "short": Options(
-        faults=len(TARGETS),
-        publishes=100,
-        deliveries=2000,
-        recipients=20,
-        rate=25,
-        longest_hold=1.2,
-        time_limit=300,
-    ),
-    "medium": Options(
-        faults=60,
-        publishes=1500,
-        deliveries=40_000,
-        recipients=40,
-        rate=25,
-        longest_hold=6,
-        time_limit=600,
-    ),
-    "long": Options(
-        faults=200,
-        publishes=10_000,
-        deliveries=1_000_000,
-        recipients=150,
-        rate=36,
-        longest_hold=6,
-        time_limit=2400,
-    ),
-}
 
 
 def run(options: Options, folder: Path) -> Path:

@@ -5,7 +5,6 @@ import contextlib
 import random
 import time
 import zlib
-from dataclasses import dataclass
 from typing import Any
 
 import httptools
@@ -14,28 +13,11 @@ import msgspec
 from app.local.ports import HOST
 from lab.chaos.cluster import Cluster
 from lab.chaos.history import Recorder
+from lab.chaos.sizes import Options
 
 # The same recipient ids and publish keys are used in both.
 TENANTS = ("north", "south")
 CALL_TIMEOUT = 10
-
-
-@dataclass(frozen=True)
-class Options:
-    faults: int
-    publishes: int
-    deliveries: int
-    # In each tenant.
-    recipients: int
-    # Publishes a second, while nothing is in their way.
-    rate: float
-    longest_hold: float
-    # No new fault is dealt after this many seconds.
-    time_limit: float
-    # Seconds for a calm to settle in.
-    patience: float = 60
-    seed: int = 1
-    broken_gateway: bool = False
 
 
 class World:

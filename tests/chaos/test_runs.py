@@ -4,7 +4,8 @@ import pytest
 
 from lab.chaos.faults import TARGETS
 from lab.chaos.report import judge
-from lab.chaos.run import SIZES, run
+from lab.chaos.run import run
+from lab.chaos.sizes import SIZES
 
 
 @pytest.mark.timeout(400)
