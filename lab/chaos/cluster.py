@@ -102,7 +102,8 @@ class Cluster(contextlib.ExitStack):
 
     def back_up(self) -> Postgres:
         """A copy of the running database, not started."""
-        copy = Postgres(self._scratch / f"copy-{secrets.token_hex(4)}", config=POSTGRES_CONFIG)
+        # This server is only ever started to be read.
+        copy = Postgres(self._scratch / f"copy-{secrets.token_hex(4)}", config={"fsync": "off"})
         copy.password = self.postgres.password
         copy.data.mkdir(mode=0o700)
         copy.folder.chmod(0o711)

@@ -52,7 +52,7 @@ class Device:
 
     async def run(self) -> None:
         world, rng = self._world, self._rng
-        while not world.over:
+        while True:
             action = await self._listen()
             if action == "sleep":
                 await world.nap(rng.uniform(0.2, 3) * world.options.longest_hold)
@@ -98,7 +98,7 @@ class Device:
         pace = world.options.longest_hold * 2
         # Sometimes at once, which cuts a replay in the middle.
         act_at = time.monotonic() + (0 if rng.random() < 0.15 else rng.uniform(0, pace))
-        while not world.over:
+        while True:
             frame = await stream.next(SILENCE)
             if frame.event == "inbox.close":
                 return "closed"
@@ -116,7 +116,6 @@ class Device:
             else:
                 return action
             act_at = time.monotonic() + rng.uniform(0, pace)
-        return "over"
 
     def _take(self, frame: Frame) -> None:
         world, number, now = self._world, self._number, time.time()
@@ -169,6 +168,11 @@ class Device:
     async def _acknowledge(self, port: int, *, invalid: bool) -> None:
         body = {"cursor": self._invalid_cursor() if invalid else self.cursor}
         sent_at = time.time()
-        status, answer = await call(port, "POST /v1/inbox/ack", self._token, body)
-        seq = answer.get("acknowledged_seq")
-        self._world.record(history.Ack(self._number, sent_at, time.time(), invalid, status, seq))
+        status, seq = 0, None
+        try:
+            status, answer = await call(port, "POST /v1/inbox/ack", self._token, body)
+            seq = answer.get("acknowledged_seq")
+        finally:  # It may take effect even if the run ends first.
+            self._world.record(
+                history.Ack(self._number, sent_at, time.time(), invalid, status, seq)
+            )

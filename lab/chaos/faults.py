@@ -41,6 +41,9 @@ MAX_RESTORES = 2
 MIN_PER_DECK = 3
 START_PATIENCE = 180
 SPARE_CONNECTIONS = 12
+END_SESSIONS = """
+select pg_terminate_backend(pid) from pg_stat_activity
+where backend_type = 'client backend' and application_name <> 'chaos'"""
 
 
 class Strike(NamedTuple):
@@ -185,12 +188,12 @@ class Faults:
                 connection.close()
             self._await_traffic()
             struck_at = time.time()
-            own.execute(
-                "select pg_terminate_backend(pid) from pg_stat_activity"
-                " where backend_type = 'client backend' and application_name <> 'chaos'"
-            )
+            # A service may win a slot back, so try again while any has one.
+            own.autocommit = True
             take_all()
-            until = time.monotonic() + strike.hold
+            while own.execute(END_SESSIONS).rowcount and time.time() < struck_at + 5:
+                take_all()
+            until = time.monotonic() + max(strike.hold, 0.5)
             while time.monotonic() < until:
                 take_all()
                 time.sleep(0.05)

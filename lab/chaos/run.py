@@ -70,11 +70,10 @@ class Run:
         world = self._world
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(FAULTS_AT_ONCE + 1))
         async with asyncio.TaskGroup() as tasks:
-            for device in self._devices:
-                tasks.create_task(device.run())
+            endless = [tasks.create_task(device.run()) for device in self._devices]
             for publisher in self._publishers:
                 tasks.create_task(publisher.run(self._options.rate / len(self._publishers)))
-            eraser = tasks.create_task(erase_inboxes(world))
+            endless.append(tasks.create_task(erase_inboxes(world)))
             try:
                 while True:
                     await self._storm(tasks)
@@ -84,7 +83,8 @@ class Run:
                         break
             finally:
                 world.calm = world.over = True
-            eraser.cancel()
+            for task in endless:
+                task.cancel()
         with world.cluster.connect() as connection:
             stored.record_contents(connection, self._faults.restores, world.record)
         world.record(Finish(time.time()))
