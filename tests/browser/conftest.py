@@ -29,9 +29,11 @@ def site(tmp_path_factory):
 @pytest.fixture(scope="package")
 def site_deployment(deploy, site):
     with deploy() as deployment:
-        deployment.settings.update(allowed_origins=site.url, ping_interval=0.3)
+        deployment.settings.update(
+            allowed_origins=site.url, ping_interval=0.3, path_prefix="/notify"
+        )
         with deployment.together():
-            deployment.serve()
+            deployment.serve(node_id="site")
             deployment.worker()
         yield deployment
 

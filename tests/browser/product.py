@@ -73,4 +73,5 @@ class Tab:
         with contextlib.suppress(TimeoutError):
             wait_for(lambda: self.js(expression) == value, timeout)
             return
-        assert self.js(expression) == value, self.js("({states: self.states, errors: self.errors})")
+        found, *history = self.js(f"[{expression}, self.states, self.errors]")
+        assert found == value, f"{expression} is {found!r}, not {value!r}, after {history}"

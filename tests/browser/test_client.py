@@ -318,3 +318,21 @@ def test_an_origin_that_is_not_allowed_is_told_which_setting_to_change(product, 
 def test_a_missing_handler_is_refused_at_once(product):
     with pytest.raises(PageError, match="needs an `onEvent` function"):
         product.tab(onEvent=None)
+
+
+def test_it_loads_and_works_under_a_path_prefix(product, service):
+    tab = product.tab(url=f"{service.url}/notify")
+    service.close_poll("p", ["ana"])
+    tab.expect("seen", [1])
+    assert tab.js("client.result(events[0])")["poll_id"] == "p"
+    product.expect_ack(1)
+    assert product.sent("/v1/") == product.sent("/notify/v1/")
+
+
+def test_the_served_script_carries_the_parsers_licence_and_can_be_revalidated(service):
+    script = service.get("/v1/client.js", token="")
+    assert "eventsource-parser:\n\nMIT License" in script.text
+    again = service.get(
+        "/v1/client.js", token="", headers={"If-None-Match": script.headers["ETag"]}
+    )
+    assert (again.status_code, again.headers["Access-Control-Allow-Origin"]) == (304, "*")

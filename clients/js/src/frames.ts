@@ -9,8 +9,8 @@ export type Frame =
       cursor: string;
       data: { tenant: string; recipient: string; seq: number };
     }
-  | { name: "inbox.close"; data: { reason: string } }
-  | { name: "inbox.read" | "inbox.ping" };
+  | { name: "inbox.close"; cursor: undefined; data: { reason: string } }
+  | { name: "inbox.read" | "inbox.ping"; cursor: undefined };
 
 const KNOWN = /^(event|inbox\.(gap|ready|close|read|ping))$/;
 

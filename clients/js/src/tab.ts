@@ -68,7 +68,7 @@ export class Tab {
     if (frame.name === "inbox.ready" || frame.name === "inbox.read") this.#context.inboxChanged();
     if (!this.#verified) {
       if (!this.#stream.leading) this.#stream.takeOver();
-    } else if ("cursor" in frame) {
+    } else if (frame.cursor !== undefined) {
       this.#streamSeq = frame.data.seq;
       const step = this.#nextStep(frame);
       if (step) {

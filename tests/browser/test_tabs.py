@@ -1,0 +1,157 @@
+"""Several tabs of one browser profile."""
+
+import random
+
+from tests.harness import wait_for
+
+STUCK = "handle = () => self.free || new Promise((resolve) => (self.release = resolve))"
+RELEASE = "self.free = true; release()"
+SLOW_AND_LOGGED = """
+self.log = JSON.parse(sessionStorage.log ?? "[]");
+handle = async ({ seq }) => {
+  await new Promise((resolve) => setTimeout(resolve, (seq * 7) % 40));
+  log.push(seq);
+  sessionStorage.log = JSON.stringify(log);
+};
+"""
+
+
+def leader(tabs):
+    """The one tab that holds the lock."""
+
+    def holder():
+        held = tabs[0].js("navigator.locks.query()")["held"]
+        ids = [lock["clientId"] for lock in held]
+        return next((tab for tab in reversed(tabs) if ids == [client_id(tab)]), None)
+
+    return wait_for(holder, timeout=30)
+
+
+def open_streams(service):
+    nodes = service.get("/v1/support/nodes").json()["items"]
+    return sum(node["streams"] for node in nodes if node["node"] == "site")
+
+
+def client_id(tab):
+    return tab.js("""navigator.locks.request("probe", async () =>
+      (await navigator.locks.query()).held.find((lock) => lock.name === "probe").clientId)""")
+
+
+def test_ten_tabs_share_one_stream_and_closing_the_leader_loses_nothing(product, service):
+    # Without sharing, the seventh tab would wait for ever: a browser allows six connections.
+    tabs = [product.tab() for _ in range(10)]
+    service.publish(["ana"])
+    for tab in tabs:
+        tab.expect("seen", [1])
+    wait_for(lambda: open_streams(service) == 1)
+
+    for _ in range(2):
+        leading = leader(tabs)
+        tabs.remove(leading)
+        service.publish(["ana"])
+        leading.page.close()
+        service.publish(["ana"])
+    for tab in tabs:
+        tab.expect("seen", [1, 2, 3, 4, 5])
+        assert tab.js("errors") == []
+    product.expect_ack(5)
+
+
+def test_tabs_that_return_together_each_resume_from_their_own_position(product, service):
+    tabs = [product.tab() for _ in range(3)]
+    for seq, leaving in enumerate(tabs, 1):
+        service.publish(["ana"])
+        leaving.expect("seen.at(-1)", seq)
+        leaving.page.reload()
+    service.publish(["ana"])
+
+    for tab in tabs:
+        tab.connect(wait=False)
+    for tab, missed in zip(tabs, ([2, 3, 4], [3, 4], [4]), strict=True):
+        tab.expect("seen", missed)
+    new = product.tab()
+    service.publish(["ana"])
+    new.expect("seen", [5])
+    tabs[0].expect("seen", [2, 3, 4, 5])
+
+
+def test_a_stuck_leader_holds_nobody_up_and_replays_what_its_queue_could_not_hold(product, service):
+    healthy, stuck = product.tab(), product.tab(before=STUCK)
+    assert leader([healthy, stuck]) is stuck
+    service.sql(
+        "SELECT restante.publish('note', ARRAY['ana'], '{}', tenant => %s)"
+        " FROM generate_series(1, 1100)",
+        [service.name],
+    )
+    everything = list(range(1, 1101))
+    healthy.expect("seen.length", 1100, timeout=60)
+    opened = len(product.sent("/stream"))
+    # A frame with no cursor must not make the tab forget that it is behind.
+    stuck.js("(event) => client.markRead([event.id])", healthy.js("events[0]"))
+    healthy.expect("inbox.unread_count", 1099)
+
+    stuck.js(RELEASE)
+    stuck.expect("seen.length", 1100, timeout=60)
+    assert stuck.js("seen") == healthy.js("seen") == everything
+    assert len(product.sent("/stream")) > opened
+
+
+def test_a_frozen_leader_is_replaced_and_catches_up_when_it_thaws(product, service):
+    awake, frozen = product.tab(idleTimeoutMs=1000), product.tab(idleTimeoutMs=1000)
+    debugger = product.context.new_cdp_session(frozen.page)
+    debugger.send("Debugger.enable")
+    paused = []
+    debugger.on("Debugger.paused", lambda event: paused.append(event))
+    debugger.send("Debugger.pause")
+    wait_for(lambda: awake.js("true") and paused)
+    service.publish(["ana"])
+    awake.expect("seen", [1])
+
+    debugger.send("Debugger.disable")
+    service.publish(["ana"])
+    for tab in (awake, frozen):
+        tab.expect("seen", [1, 2])
+
+
+def test_each_tab_is_told_how_much_of_a_gap_it_missed(product, service):
+    early, late = product.tab(), product.tab()
+    early.page.reload()
+    service.publish(["ana"])
+    late.expect("seen", [1])
+    late.page.reload()
+    service.publish(["ana"])
+    assert service.delete("/v1/support/inbox?recipient=ana").status_code == 204
+    service.publish(["ana"])
+
+    late.connect(wait=False)
+    early.connect(wait=False)
+    early.expect("seen", [{"reason": "expired", "missed": 2}, 3])
+    late.expect("seen", [{"reason": "expired", "missed": 1}, 3])
+
+
+def test_tabs_of_different_users_share_nothing(product, service):
+    ana = product.tab()
+    product.token = lambda: service.token("ben")
+    ben = product.tab()
+    service.publish(["ana"], {"for": "ana"})
+    service.publish(["ben"], {"for": "ben"})
+
+    ana.expect("events.map((event) => event.data.for)", ["ana"])
+    ben.expect("events.map((event) => event.data.for)", ["ben"])
+
+
+def test_slow_tabs_that_reload_and_are_cut_at_random_each_apply_every_event_once(product, service):
+    chance = random.Random(6)
+    proxy = service.deployment.proxy(service.url)
+    tabs = [product.tab(url=proxy.url, before=SLOW_AND_LOGGED) for _ in range(3)]
+    for _ in range(12):
+        for _ in range(5):
+            service.publish(["ana"])
+        if chance.random() < 0.3:
+            proxy.cut()
+        else:
+            chance.choice(tabs).reload(before=SLOW_AND_LOGGED, wait=False)
+
+    for tab in tabs:
+        tab.expect("log", list(range(1, 61)), timeout=30)
+    product.expect_ack(60)
