@@ -18,7 +18,7 @@ class Services:
         self.database = Database(settings)
         self.redis = Redis(settings)
         self.registry = Registry(self.redis, settings.registry_lease)
-        self.waker = Waker(self.redis)
+        self.waker = Waker(self.redis, settings.batch_window)
         self.access = Access(settings, Verifier(settings, self.database.clock))
         self.acks = Acks(self.database)
         self.draining = False

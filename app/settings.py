@@ -81,7 +81,8 @@ class Settings(BaseSettings):
     shutdown_grace: Seconds = 10
 
     # Worker
-    worker_concurrency: Count = 16
+    worker_concurrency: Count = 32
+    batch_window: Annotated[float, Field(ge=0, le=1)] = 0.01
     fanout_chunk_size: Count = 1000
     job_lease: Seconds = 10
     job_poll_interval: Seconds = 0.25

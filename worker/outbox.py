@@ -11,6 +11,8 @@ from app.store import jobs
 from app.store.database import Database
 from app.store.jobs import Job
 
+MAX_HELD = 1000
+
 
 class Outbox:
     """Runs on the event loop. Dramatiq's threads use only `claimed` and `settle`."""
@@ -25,6 +27,7 @@ class Outbox:
         self._database = database
         self._loop = asyncio.get_running_loop()
         self._held: set[Job] = set()
+        self._running = 0
         self._ended: list[Job] = []
         self._wake = asyncio.Event()
         self._has_ended = asyncio.Event()
@@ -57,7 +60,8 @@ class Outbox:
 
     async def _claim(self) -> None:
         settings = self._settings
-        room = self.capacity - len(self._held)
+        # Jobs that only await their write need no thread, but are bounded too.
+        room = min(self.capacity - self._running, MAX_HELD - len(self._held))
         self._more_may_wait = True
         if room:
             async with self._claiming:
@@ -71,9 +75,12 @@ class Outbox:
                     chunk_size=settings.fanout_chunk_size,
                 )
                 self._held.update(claimed)
+                self._running += len(claimed)
             for job in claimed:
                 self.claimed.put(job)
             self._more_may_wait = len(claimed) == room or any(job.lapsed for job in self._held)
+            if len(claimed) > 1:
+                await asyncio.sleep(settings.batch_window)
         await wait_at_most(self._wake, settings.job_poll_interval)
 
     async def _renew(self) -> None:
@@ -84,11 +91,15 @@ class Outbox:
     def _end(self, job: Job) -> None:
         self._ended.append(job)
         self._has_ended.set()
+        self._running -= 1
+        if self._more_may_wait and self._running <= self.capacity // 2:
+            self.wake()
 
     async def _write_ended(self) -> None:
         while not self._ended:
             self._has_ended.clear()
             await self._has_ended.wait()
+        await asyncio.sleep(self._settings.batch_window * 2)
         batch = list(self._ended)
         await jobs.settle_jobs(self._database, batch)
         del self._ended[: len(batch)]

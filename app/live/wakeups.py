@@ -12,8 +12,9 @@ LISTEN_SECONDS = 1
 class Waker:
     """Sends wake-ups in the background, so that Redis can never delay or fail a publish."""
 
-    def __init__(self, redis: Redis) -> None:
+    def __init__(self, redis: Redis, batch_window: float) -> None:
         self._redis = redis
+        self._batch_window = batch_window
         self._wanted = asyncio.Event()
 
     def wake(self) -> None:
@@ -26,6 +27,9 @@ class Waker:
             with contextlib.suppress(Unavailable):
                 # A set of one member: it never grows while the workers are down.
                 await self._redis.call("ZADD", self._redis.name("wake"), 0, "fanout")
+            if self._wanted.is_set():
+                # Publishes are coming faster than wake-ups can go, so let the next cover many.
+                await asyncio.sleep(self._batch_window)
 
 
 async def wait_for_wakeup(redis: Redis) -> bool:
