@@ -1,6 +1,7 @@
 """The main job, for any deployment. The head check is off, so only a push can deliver."""
 
 import secrets
+from types import SimpleNamespace
 
 from tests.harness import wait_for
 
@@ -34,7 +35,12 @@ class Audience:
         self.tenant = tenant or deployment.tenant()
         self.people = [*AWKWARD, *(f"person-{number}" for number in range(size))][:size]
         self.via = via
-        self.streams = [self.tenant.stream(person, via=via) for person in self.people]
+        self.streams = [self.open(person) for person in self.people]
+
+    def open(self, person):
+        # In full, because `via` may end in a path prefix.
+        via = self.via and SimpleNamespace(url=f"{self.via.url}/v1/stream")
+        return self.tenant.stream(person, via=via)
 
     def publish(self, data=None):
         return self.tenant.publish(self.people, data, via=self.via)["event_id"]
@@ -72,7 +78,7 @@ def run_main_job(audience):
     attempts = wait_for(lambda: [one for one in event()["attempts"] if not one["error"]], 30)
     assert (attempts[0]["accepted"], attempts[0]["offline"]) == (online, 1)
 
-    late = tenant.stream(absent, via=via).event()
+    late = audience.open(absent).event()
     assert (late.data["id"], late.data["replayed"]) == (event_id, True)
     result = tenant.get(f"/v1/polls/{poll_id}/result", sub=absent, via=via)
     assert result.json()["result"] == {"yes": 3, "no": 1}

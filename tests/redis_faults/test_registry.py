@@ -1,0 +1,125 @@
+"""Leases, and the connections under them, against a real server."""
+
+import asyncio
+import random
+
+import pytest
+
+from app.domain.cursors import Inbox
+from app.domain.errors import Unavailable
+from app.live import channels
+from app.live.redis import Redis
+from app.live.registry import Registry
+from app.live.server import MAX_CONNECTIONS
+from app.local.ports import HOST, free_port
+from app.local.stores import Valkey
+from app.settings import Settings
+from tests.harness import Proxy, async_wait_for
+
+ANA = Inbox("t", "ana")
+
+
+@pytest.fixture
+def proxy(valkey):
+    with Proxy(valkey.url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def redis(proxy):
+    settings = Settings(redis_url=proxy.url, redis_prefix=f"test{proxy.port}", redis_timeout=20)
+    redis = Redis(settings)
+    yield redis
+    await redis.close()
+
+
+async def test_a_dead_nodes_lease_lapses_while_a_live_node_keeps_the_key(redis):
+    [key] = redis.lease_keys("t", ["ana"])
+    registry = Registry(redis, 60)
+    await Registry(redis, 1).register("dead", [ANA])
+    await Registry(redis, 1).announce("dead", streams=1, recipients=1)
+    await registry.register("live", [ANA])
+    await registry.announce("live", streams=2, recipients=1)
+    assert sorted(await redis.call("HKEYS", key)) == [b"dead", b"live"]
+
+    async def only_the_live_node_is_left():
+        nodes = [node.node for node in await registry.list_nodes()]
+        return (await registry.look_up("t", ["ana"]), nodes) == ({"live": [0]}, ["live"])
+
+    await async_wait_for(only_the_live_node_is_left)
+    assert await redis.call("HKEYS", key) == [b"live"]
+
+
+async def test_a_key_that_nobody_refreshes_goes_by_itself(redis):
+    [key] = redis.lease_keys("t", ["ana"])
+    await Registry(redis, 60).register("dead", [ANA])
+    assert 0 < await redis.call("TTL", key) <= 60
+
+
+async def test_a_colon_cannot_make_two_inboxes_share_a_key(redis):
+    registry = Registry(redis, 60)
+    await registry.register("a", [Inbox("x:y", "z"), Inbox("w", "z")])
+    assert await registry.look_up("x", ["y:z"]) == {}
+    assert await registry.look_up("x:y", ["other", "z"]) == {"a": [1]}
+    assert await registry.look_up("w", ["z"]) == {"a": [0]}
+
+
+async def open_many_connections(redis, proxy):
+    proxy.delay(0.05)
+    await asyncio.gather(*(redis.call("EXISTS", "nothing") for _ in range(300)))
+    proxy.restore()
+    assert proxy.accepted == MAX_CONNECTIONS
+
+
+async def test_silenced_connections_cost_one_time_out_and_not_one_each(redis, proxy):
+    await open_many_connections(redis, proxy)
+    proxy.swallow(new=False)
+    redis.timeout = 0.2
+    with pytest.raises(Unavailable, match="no answer in time"):
+        await redis.call("EXISTS", "nothing")
+    redis.timeout = 20
+    assert await redis.call("EXISTS", "nothing") == 0
+
+
+async def test_connections_that_the_server_closed_while_idle_fail_no_call(redis, proxy):
+    await open_many_connections(redis, proxy)
+    proxy.cut()
+    await async_wait_for(lambda: proxy.connections == 0)
+    await asyncio.sleep(0.05)  # A turn of the event loop, to read the resets.
+    assert await redis.call("EXISTS", "nothing") == 0
+
+
+async def test_a_cancelled_call_never_leaves_its_answer_to_another(redis, proxy):
+    seeded = random.Random(1)
+    proxy.delay(0.003)
+
+    async def echo(number):
+        return await redis.call("ECHO", str(number))
+
+    answered = cancelled = 0
+    for _ in range(20):
+        calls = [asyncio.create_task(echo(number)) for number in range(20)]
+        for call in seeded.sample(calls, 5):
+            await asyncio.sleep(seeded.random() / 500)
+            cancelled += call.cancel()
+        for number, answer in enumerate(await asyncio.gather(*calls, return_exceptions=True)):
+            if not isinstance(answer, asyncio.CancelledError):
+                assert answer == b"%d" % number
+                answered += 1
+    assert cancelled
+    assert answered == 400 - cancelled
+
+
+async def test_a_server_that_turns_replica_is_left_by_calls_and_by_the_subscription(tmp_path):
+    with Valkey(tmp_path) as valkey, Proxy(valkey.url) as proxy:
+        redis = Redis(Settings(redis_url=proxy.url, redis_timeout=20))
+        messages = channels.listen(redis, "a", 1)
+        assert isinstance(await anext(messages), channels.Subscribed)
+        await redis.call("REPLICAOF", HOST, free_port())
+        with pytest.raises(Unavailable, match="read only"):
+            await Registry(redis, 60).register("a", [ANA])
+        assert await channels.publish(redis, "a", channels.Probe())
+        assert proxy.accepted == 3
+        with pytest.raises(Unavailable, match="moved"):
+            await anext(messages)
+        await redis.close()

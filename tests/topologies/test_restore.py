@@ -1,0 +1,193 @@
+"""Postgres goes back in time under open streams: restored from a copy, or failed over."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import subprocess
+
+import pytest
+
+from app.local.ports import HOST, free_port
+from app.local.stores import Postgres, unprivileged
+from tests.harness import wait_for
+from tests.harness.deployment import execute
+from tests.topologies.job import AN_HOUR
+
+KEPT, LOST = 2, 3
+# How many events each recipient is sent afterwards: their new head falls short of their old
+# position, equals it, or passes it.
+NEW = {"short": LOST - 1, "equal": LOST, "next": LOST + 1, "past": LOST + 3}
+
+
+@pytest.fixture(scope="module")
+def fleet(deploy):
+    with deploy(private=True) as deployment:
+        postgres = deployment.postgres
+        deployment.standby_port = free_port()
+        deployment.settings["database_url"] = (
+            f"postgresql://restante:{postgres.password}@/{deployment.name}?host={HOST},{HOST}"
+            f"&port={postgres.port},{deployment.standby_port}&target_session_attrs=read-write"
+        )
+        with deployment.together():
+            deployment.serve("all", "pushed-only", head_check_interval=AN_HOUR)
+            deployment.serve("gateway", "checking")
+            deployment.worker()
+        yield deployment
+
+
+def run(postgres, program, *arguments):
+    done = subprocess.run(
+        [postgres.bin / program, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd="/",
+        **unprivileged(),
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def new_folder(fleet):
+    """One that Postgres's user owns."""
+    folder = fleet.folder / secrets.token_hex(4)
+    folder.mkdir()
+    if user := unprivileged():
+        os.chown(folder, user["user"], user["group"])
+    return folder
+
+
+def back_up(postgres, url, target, *options):
+    quick = ("--checkpoint=fast", "--no-sync")
+    run(postgres, "pg_basebackup", "--dbname", url, "--pgdata", target, *quick, *options)
+
+
+# Each of these takes its copy, and yields a function that goes back to it and returns its URL.
+
+
+@contextlib.contextmanager
+def base_backup(fleet):
+    postgres, copy = fleet.postgres, new_folder(fleet) / "data"
+    back_up(postgres, postgres.url, copy)
+
+    def go_back():
+        postgres.kill()
+        shutil.rmtree(postgres.data)
+        copy.rename(postgres.data)
+        postgres.start()
+        return fleet.database_url
+
+    yield go_back
+
+
+@contextlib.contextmanager
+def dump(fleet):
+    postgres, file = fleet.postgres, new_folder(fleet) / "restante.dump"
+    run(postgres, "pg_dump", "--format=custom", "--schema=restante", "-f", file, fleet.database_url)
+
+    def go_back():
+        execute(postgres.url, "create database restored")
+        url = postgres.url_of("restored")
+        run(postgres, "pg_restore", "--single-transaction", "--dbname", url, file)
+        execute(postgres.url, f"drop database {fleet.name} with (force)")
+        execute(postgres.url, f"alter database restored rename to {fleet.name}")
+        return fleet.database_url
+
+    yield go_back
+
+
+@contextlib.contextmanager
+def lagging_replica(fleet):
+    primary, folder = fleet.postgres, new_folder(fleet)
+    link = fleet.proxy(primary.url)
+    back_up(primary, link.url, folder / "data", "--write-recovery-conf")
+    (folder / "password").write_text(primary.password)
+    config = {name: primary.config[name] for name in ("fsync", "max_connections")}
+    with Postgres(folder, fleet.standby_port, config).start(wait=False) as replica:
+        streaming = "select 1 from pg_stat_replication where state = 'streaming'"
+        wait_for(lambda: execute(primary.url, streaming), 30)
+        link.swallow()
+
+        def go_back():
+            primary.kill()
+            execute(replica.url, "select pg_promote()")
+            return replica.url_of(fleet.name)
+
+        yield go_back
+    primary.start()
+
+
+def ids(frames):
+    return [frame.data["id"] for frame in frames]
+
+
+def expect_a_gap_and_then(stream, event_ids):
+    gap = stream.next(30)
+    while gap.event in ("inbox.ready", "inbox.ping"):
+        gap = stream.next(30)
+    assert (gap.event, gap.data["reason"]) == ("inbox.gap", "unknown_cursor")
+    frames = stream.events(len(event_ids), 30)
+    assert ids(frames) == event_ids
+    assert [frame.data["seq"] for frame in frames] == list(range(1, len(event_ids) + 1))
+
+
+@pytest.mark.parametrize("take_copy", [base_backup, dump, lagging_replica])
+def test_streams_get_a_gap_and_then_everything_new_after_postgres_goes_back(fleet, take_copy):
+    tenant, (pushed_only, checking), [worker] = fleet.tenant(), fleet.servers, fleet.workers
+    wait_for(lambda: pushed_only.ready() and checking.ready(), 30)
+    people = [*NEW, "idle"]
+    kept = [tenant.publish([*people, "untouched"])["event_id"] for _ in range(KEPT)]
+
+    with take_copy(fleet) as go_back:
+        lost = [tenant.publish(people)["event_id"] for _ in range(LOST)]
+        untouched = tenant.stream("untouched")
+        assert ids(untouched.events(KEPT)) == kept
+        streams = {
+            (person, node): tenant.stream(person, via=node)
+            for person in people
+            for node in (pushed_only, checking)
+        }
+        for stream in streams.values():
+            assert ids(stream.events(KEPT + LOST)) == kept + lost
+        old_cursors = {person: streams[person, checking].cursor for person in people}
+        for person in people:
+            tenant.ack(person, old_cursors[person])
+        wait_for(lambda: not fleet.sql("select 1 from restante.jobs"), 30)
+
+        worker.pause()
+        checking.pause()
+        try:
+            url = go_back()
+            wait_for(pushed_only.ready, 30)
+            new = {
+                person: [tenant.publish([person])["event_id"] for _ in range(count)]
+                for person, count in NEW.items()
+            }
+            # Only each last event is pushed, so no seq on the way gives the restore away.
+            last = [event_ids[-1] for event_ids in new.values()]
+            execute(url, "delete from restante.jobs where event_id <> all(%s::uuid[])", [last])
+            checking.resume()
+            # No push at all: the head check alone.
+            expect_a_gap_and_then(streams["idle", checking], kept)
+            for person in NEW:
+                expect_a_gap_and_then(streams[person, checking], kept + new[person])
+        finally:
+            checking.resume()
+            worker.resume()
+
+        for person in NEW:
+            expect_a_gap_and_then(streams[person, pushed_only], kept + new[person])
+        for person in people:
+            cursor = old_cursors[person]
+            returning = tenant.stream(person, cursor)
+            expect_a_gap_and_then(returning, kept + new.get(person, []))
+            assert tenant.post("/v1/inbox/ack", {"cursor": cursor}, sub=person).status_code == 409
+            assert "acknowledged" not in tenant.states(person)
+            assert tenant.ack(person, returning.cursor)["acknowledged_seq"] == KEPT + NEW.get(
+                person, 0
+            )
+
+        latest = tenant.publish([*people, "untouched"])["event_id"]
+        expect_a_gap_and_then(streams.pop(("idle", pushed_only)), [*kept, latest])
+        for stream in [*streams.values(), untouched]:
+            assert stream.event().data["id"] == latest
+        tenant.close()
