@@ -85,7 +85,8 @@ def test_everything_arrives_when_a_paused_gateways_buffer_overflows(fleet, audie
     [gateway] = fleet.servers
     fleet.redis.config_set("client-output-buffer-limit", "pubsub 1mb 0 0")
     # Far quicker than filling the sockets on the way with events, and the gateway ignores it.
-    filler = json.dumps({"type": "probe", "padding": "x" * 200_000})
+    # Small, since Valkey 9 counts a large message at a fraction of its size.
+    filler = json.dumps({"type": "probe", "padding": "x" * 8000})
 
     def publish():
         statement = "select restante.publish('note', %s, '{}', tenant => %s)::text as id"
@@ -94,7 +95,8 @@ def test_everything_arrives_when_a_paused_gateways_buffer_overflows(fleet, audie
         return row["id"]
 
     def fill():
-        fleet.redis.publish(f"{fleet.redis_prefix}:0:node:a", filler)
+        for _ in range(20):
+            fleet.redis.publish(f"{fleet.redis_prefix}:0:node:a", filler)
         return fleet.redis.info("stats")["client_output_buffer_limit_disconnections"]
 
     gateway.pause()

@@ -15,6 +15,7 @@ from tests.harness import require, wait_for
 from tests.harness.deployment import execute
 from tests.topologies.certificates import Certificates
 from tests.topologies.job import Audience, run_main_job, start
+from tests.topologies.postgres_tools import new_folder, run
 from tests.topologies.redis_groups import Group
 
 
@@ -189,7 +190,12 @@ def test_the_main_job_runs_with_tls_and_passwords_for_both_stores(unmigrated):
 def test_everything_runs_on_the_oldest_postgres_and_redis(unmigrated, monkeypatch):
     deployment = unmigrated
     monkeypatch.setattr(programs, "POSTGRES", "postgresql 15.*")
-    postgres = deployment.start(Postgres(deployment.folder / "postgres", config={"fsync": "off"}))
+    postgres = Postgres(new_folder(deployment), config={"fsync": "off"})
+    # This build lacks the ICU that `Postgres` asks for.
+    run(
+        postgres, "initdb", "--no-sync", "-E", "UTF8", "--locale=C", "-U", "restante", postgres.data
+    )
+    deployment.start(postgres)
     group = Group(deployment, package="redis-server 6.2.*")
     migrate(deployment, postgres.url)
     redis_url = group.url_of("", [group.start()])

@@ -1,18 +1,16 @@
 """Postgres goes back in time under open streams: restored from a copy, or failed over."""
 
 import contextlib
-import os
-import secrets
 import shutil
-import subprocess
 
 import pytest
 
 from app.local.ports import HOST, free_port
-from app.local.stores import Postgres, unprivileged
+from app.local.stores import Postgres
 from tests.harness import wait_for
 from tests.harness.deployment import execute
 from tests.topologies.job import AN_HOUR
+from tests.topologies.postgres_tools import new_folder, run
 
 KEPT, LOST = 2, 3
 # How many events each recipient is sent afterwards: their new head falls short of their old
@@ -34,26 +32,6 @@ def fleet(deploy):
             deployment.serve("gateway", "checking")
             deployment.worker()
         yield deployment
-
-
-def run(postgres, program, *arguments):
-    done = subprocess.run(
-        [postgres.bin / program, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        cwd="/",
-        **unprivileged(),
-    )
-    assert done.returncode == 0, done.stderr
-
-
-def new_folder(fleet):
-    """One that Postgres's user owns."""
-    folder = fleet.folder / secrets.token_hex(4)
-    folder.mkdir()
-    if user := unprivileged():
-        os.chown(folder, user["user"], user["group"])
-    return folder
 
 
 def back_up(postgres, url, target, *options):
