@@ -71,12 +71,18 @@ def test_a_silenced_subscriber_subscribes_again_and_the_event_arrives(fleet, aud
 def test_everything_arrives_when_redis_restarts_empty(fleet, audience):
     fleet.valkey.kill()
     event_ids = [audience.publish() for _ in range(3)]
-    # Streams open meanwhile, and are pushed to afterwards.
-    audience.people.append("newcomer")
-    newcomer = audience.tenant.stream("newcomer")
     fleet.valkey.start()
     audience.expect(*event_ids)
-    audience.streams.append(newcomer)
+    audience.wait_until_live()
+    assert registered(fleet, audience.tenant) == set(audience.people)
+
+
+def test_a_stream_opened_while_redis_is_down_is_pushed_to_afterwards(fleet):
+    fleet.valkey.kill()
+    try:
+        audience = Audience(fleet, 5)
+    finally:
+        fleet.valkey.start()
     audience.wait_until_live()
     assert registered(fleet, audience.tenant) == set(audience.people)
 

@@ -89,7 +89,7 @@ def go_through_a_slot_move_and_a_failover(cluster, fault):
 
     getattr(home, fault)()
     audience.expect(audience.publish())
-    assert cluster.owner_of(channel) is cluster.replica
+    wait_for(lambda: cluster.owner_of(channel) is cluster.replica)
     run_main_job(audience)
     assert subscribers(cluster.replica, channel) == 1
 

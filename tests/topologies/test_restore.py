@@ -24,8 +24,8 @@ def fleet(deploy):
         postgres = deployment.postgres
         deployment.standby_port = free_port()
         deployment.settings["database_url"] = (
-            f"postgresql://restante:{postgres.password}@/{deployment.name}?host={HOST},{HOST}"
-            f"&port={postgres.port},{deployment.standby_port}&target_session_attrs=read-write"
+            f"postgresql://restante:{postgres.password}@{HOST}:{postgres.port},"
+            f"{HOST}:{deployment.standby_port}/{deployment.name}?target_session_attrs=read-write"
         )
         with deployment.together():
             deployment.serve("all", "pushed-only", head_check_interval=AN_HOUR)
