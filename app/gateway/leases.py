@@ -79,6 +79,9 @@ class Leases:
         due_at = self._refresh_started_at + self._settings.registry_refresh_interval
         if not (self._changed or self._refreshing or self._must_restore):
             await wait_at_most(self._wanted, due_at - time.monotonic())
+        elif len(self._changed) < CHUNK and not self._refreshing:
+            # Streams are coming faster than calls can go: let many share this one, and their read.
+            await asyncio.sleep(self._settings.batch_window)
         try:
             await self._write_changes()
             if self._must_restore or (not self._refreshing and time.monotonic() >= due_at):
