@@ -33,7 +33,7 @@ def site_deployment(deploy, site):
             allowed_origins=site.url, ping_interval=0.3, path_prefix="/notify"
         )
         with deployment.together():
-            deployment.serve(node_id="site")
+            deployment.serve()
             deployment.worker()
         yield deployment
 

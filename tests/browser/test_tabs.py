@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from tests.harness import wait_for
 
 STUCK = "handle = () => self.free || new Promise((resolve) => (self.release = resolve))"
@@ -27,11 +29,6 @@ def leader(tabs):
     return wait_for(holder, timeout=30)
 
 
-def open_streams(service):
-    nodes = service.get("/v1/support/nodes").json()["items"]
-    return sum(node["streams"] for node in nodes if node["node"] == "site")
-
-
 def client_id(tab):
     return tab.js("""navigator.locks.request("probe", async () =>
       (await navigator.locks.query()).held.find((lock) => lock.name === "probe").clientId)""")
@@ -43,7 +40,8 @@ def test_ten_tabs_share_one_stream_and_closing_the_leader_loses_nothing(product,
     service.publish(["ana"])
     for tab in tabs:
         tab.expect("seen", [1])
-    wait_for(lambda: open_streams(service) == 1)
+    still_open = [request for request in product.sent("/stream") if not request.failure]
+    assert len(still_open) == 1
 
     for _ in range(2):
         leading = leader(tabs)
@@ -140,6 +138,7 @@ def test_tabs_of_different_users_share_nothing(product, service):
     ben.expect("events.map((event) => event.data.for)", ["ben"])
 
 
+@pytest.mark.slow
 def test_slow_tabs_that_reload_and_are_cut_at_random_each_apply_every_event_once(product, service):
     chance = random.Random(6)
     proxy = service.deployment.proxy(service.url)
