@@ -1,9 +1,11 @@
 """What ASGI cannot do with a connection: bound a slow request, and hand over the socket."""
 
 import asyncio
+import sys
 import time
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 MAX_HEAD_BYTES = 128 * 1024
@@ -15,6 +17,7 @@ class Connection(HttpToolsProtocol):
     waiting_since: float | None = None
     # None once a request's headers are in.
     _head_bytes: int | None = 0
+    _upgrade_at: int | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -25,6 +28,8 @@ class Connection(HttpToolsProtocol):
         if self.waiting_since is None:
             self.waiting_since = time.monotonic()
         super().data_received(data)
+        if self._upgrade_at is not None:
+            self._decline_upgrade(data[self._upgrade_at :])
         # The parser keeps headers of any size. The first read may be the end of a long body.
         if self._head_bytes is not None and self.waiting_since is not None:
             self._head_bytes += len(data) if self._head_bytes else 1
@@ -41,6 +46,22 @@ class Connection(HttpToolsProtocol):
         # `self.cycle` is the last request read, which may be pipelined behind this one.
         self._answering = cycle
         super()._start_asgi_task(cycle, app)
+
+    def _should_upgrade(self) -> bool:
+        return self._get_upgrade() is not None
+
+    def handle_websocket_upgrade(self) -> None:
+        """Called while the parser's exception, which says where it stopped, is being handled."""
+        stopped: Any = sys.exception()
+        self._upgrade_at = stopped.args[0]
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client and `curl --http2` offer h2c, at which the parser drops the body."""
+        self._upgrade_at = None
+        start = b"%b %b HTTP/1.1\r\n" % (self.scope["method"].encode(), self.url)
+        headers = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        self.data_received(b"".join([start, *headers, b"\r\n", rest]))
 
     def on_message_complete(self) -> None:
         self.waiting_since = None

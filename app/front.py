@@ -14,7 +14,7 @@ from app.gateway.endpoint import open_stream, refuse_stream
 from app.gateway.node import Node
 from app.logs import log
 from app.responses import problem_response
-from app.services import Services
+from app.services import BODY_BYTES, Services
 
 Handler = Callable[[Request], Awaitable[Response | None]]
 
@@ -102,6 +102,7 @@ class Front:
                 await response(scope, receive, send)
         finally:
             self._under_way -= 1
+            self._services.body_bytes -= scope.get(BODY_BYTES, 0)
 
     async def _shed(self, request: Request) -> None:
         if self._node and (request.method, request.scope["path"]) == STREAM:

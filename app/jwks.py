@@ -24,27 +24,30 @@ class KeySet:
         self._fetched_at = -math.inf
         self._fetching: asyncio.Task[bool] | None = None
 
-    async def find(self, header: Mapping[str, Any]) -> jwt.PyJWK:
-        """The key that a token's header names."""
+    async def find(self, header: Mapping[str, Any]) -> list[Any]:
+        """The keys that a token's header may mean: several, if it names none."""
         if header.get("alg") not in ALGORITHMS:
             raise jwt.InvalidAlgorithmError("its algorithm is not allowed")
-        if key := self._match(header):
-            if time.monotonic() > self._fetched_at + self._settings.jwks_refresh_interval:
+        age = (time.monotonic() - self._fetched_at) / self._settings.jwks_refresh_interval
+        if (keys := self._match(header)) and age < 2:
+            if age > 1:
                 self._refresh()
-            return key
+            return keys
         # The key may be new. Only a provider that answers can say that the token is bad.
-        if not await asyncio.shield(self._refresh()):
+        answered = await asyncio.shield(self._refresh())
+        if keys := self._match(header):
+            return keys
+        if not answered:
             raise Unavailable("the identity provider's keys cannot be fetched")
-        if key := self._match(header):
-            return key
         raise jwt.InvalidKeyError("the identity provider has no such key")
 
-    def _match(self, header: Mapping[str, Any]) -> jwt.PyJWK | None:
-        for key in self._keys:
-            algorithms = RSA_ALGORITHMS if key.key_type == "RSA" else (key.algorithm_name,)
-            if header.get("kid") in (None, key.key_id) and header["alg"] in algorithms:
-                return key
-        return None
+    def _match(self, header: Mapping[str, Any]) -> list[Any]:
+        return [
+            key.key
+            for key in self._keys
+            if header.get("kid") in (None, key.key_id)
+            and header["alg"] in (RSA_ALGORITHMS if key.key_type == "RSA" else [key.algorithm_name])
+        ]
 
     def _refresh(self) -> asyncio.Task[bool]:
         if self._fetching is None or self._fetching.done():

@@ -11,6 +11,9 @@ from app.settings import Settings
 from app.store.database import Database
 from app.tokens import Verifier
 
+# In a request's scope: its share of `Services.body_bytes`.
+BODY_BYTES = "restante.body_bytes"
+
 
 class Services:
     def __init__(self, settings: Settings) -> None:
@@ -21,6 +24,8 @@ class Services:
         self.waker = Waker(self.redis, settings.batch_window)
         self.access = Access(settings, Verifier(settings, self.database.clock))
         self.acks = Acks(self.database)
+        # Of the large request bodies that are being read or written.
+        self.body_bytes = 0
         self.draining = False
 
 

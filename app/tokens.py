@@ -98,16 +98,16 @@ class Verifier:
         return caller
 
     async def _claims(self, token: str) -> dict[str, Any]:
+        # Beside a JWKS, the audience and issuer describe only the provider's tokens.
+        keys, algorithm, addressed = self._secrets, "HS256", not self._keys
         if self._keys and (header := jwt.get_unverified_header(token)).get("alg") != "HS256":
-            key = await self._keys.find(header)
-            return self._decode(token, key.key, header["alg"], addressed=True)
-        for secret in self._secrets:
+            keys, algorithm, addressed = await self._keys.find(header), header["alg"], True
+        for key in keys:
             try:
-                # Beside a JWKS, the audience and issuer describe only the provider's tokens.
-                return self._decode(token, secret, "HS256", addressed=not self._keys)
+                return self._decode(token, key, algorithm, addressed=addressed)
             except jwt.InvalidSignatureError:
                 continue
-        raise unauthorized("its signature matches no secret")
+        raise unauthorized("its signature matches no key")
 
     def _decode(self, token: str, key: Any, algorithm: str, *, addressed: bool) -> dict[str, Any]:
         audience = self._settings.jwt_audience if addressed else ""

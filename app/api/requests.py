@@ -12,10 +12,11 @@ from starlette.requests import Request
 from app.domain.body import Body
 from app.domain.errors import Problem
 from app.domain.ids import checked_id
-from app.services import services_of
+from app.services import BODY_BYTES, services_of
 
 # Checking more than this at once would hold up every stream.
 INLINE_BYTES = 256 * 1024
+LARGEST_BODIES_AT_ONCE = 4
 
 T = TypeVar("T")
 
@@ -49,10 +50,21 @@ async def _receive(request: Request, max_bytes: int) -> bytes:
             received += part
             if len(received) > max_bytes:
                 break
+            if len(received) > INLINE_BYTES:
+                _count_body(request, len(part))
         else:
             return bytes(received)
     detail = f"body: is larger than the limit of {max_bytes:,} bytes"
     raise Problem(413, "body_too_large", detail, field="body")
+
+
+def _count_body(request: Request, size: int) -> None:
+    """While Postgres is slow, each waiting publish holds its body. `Front` frees the bytes."""
+    services = services_of(request)
+    services.body_bytes += size
+    request.scope[BODY_BYTES] = request.scope.get(BODY_BYTES, 0) + size
+    if services.body_bytes > LARGEST_BODIES_AT_ONCE * services.settings.max_publish_body_bytes:
+        raise Problem(503, "overloaded", "Too many large bodies are under way; repeat the call.")
 
 
 @cache

@@ -64,10 +64,10 @@ def _out_of_range(text: str) -> _Refused:
     return _Refused("number_out_of_range", f"holds a number out of range ({text[:40]})")
 
 
-def _integer(text: str) -> int:
+def _integer(text: str) -> msgspec.Raw:
     if len(text) > MAX_NUMBER_LENGTH or int(text) not in INTEGERS:
         raise _out_of_range(text)
-    return int(text)
+    return msgspec.Raw(text)
 
 
 def _fraction(text: str) -> msgspec.Raw:

@@ -76,12 +76,16 @@ class Node:
         ):
             self.routes.close(stream, "too_many_streams")
         else:
+            if stream.paused:
+                stream.written_at = self._clock.now()  # Or the sweep would never see it stall.
             self.routes.add(stream)
             self.waits.add(stream)
             self.leases.admit(stream)
 
     def flushed(self, stream: Stream, receipts: Sequence[Receipt]) -> None:
-        self._receipts.add(receipts)
+        # Only now has the socket taken them, which may be too late to count.
+        now = self._clock.now()
+        self._receipts.add([receipt._replace(at=now) for receipt in receipts])
         if not stream.live:
             self._catch_up.add(stream)
 

@@ -65,6 +65,8 @@ class Stream(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         # So a write goes straight to the socket, and whatever is left over pauses us at once.
         self._transport.set_write_buffer_limits(0)
+        # An earlier answer on this connection may be unsent, and its pause was told to uvicorn.
+        self.paused = self._transport.get_write_buffer_size() > 0
 
     def write(self, frames: bytes, now: float) -> bool:
         """Whether the socket took all of it. Only then has anything been delivered."""

@@ -69,6 +69,8 @@ def connect_args(settings: Settings) -> dict[str, Any]:
         # For each host. With several, set it below the time-out so that the next gets a turn.
         "connect_timeout": math.ceil(settings.database_timeout),
         "fallback_application_name": "restante",
+        # A standby would call the newest cursors unknown.
+        "target_session_attrs": "read-write",
         **given,
         "client_encoding": "utf8",
         # PgBouncer in transaction mode may have no prepared statements.

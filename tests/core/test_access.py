@@ -249,6 +249,14 @@ def test_a_new_key_works_at_once_and_a_withdrawn_one_stops(provider, federated):
     wait_for(lambda: federated(token).status_code == 401)
 
 
+def test_a_token_that_names_no_key_is_tried_against_each(provider, federated):
+    provider.keys["unnamed"] = alg, key = "RS256", rsa.generate_private_key(65537, 2048)
+    named = provider.token("unnamed")
+    assert federated(named).status_code == 200
+    claims = jwt.decode(named, options={"verify_signature": False})
+    assert federated(jwt.encode(claims, key, alg)).status_code == 200
+
+
 def test_an_unreachable_jwks_is_a_passing_fault_and_never_a_401(provider, federated, monkeypatch):
     assert federated(provider.token("first")).status_code == 200
     monkeypatch.setattr(provider, "up", False)

@@ -167,7 +167,7 @@ def test_an_idempotency_key_makes_an_event_safe_to_repeat(service):
 
 def test_json_comes_back_as_it_was_sent(service):
     value = (
-        '{"z":[9223372036854775807,-9223372036854775808,18446744073709551615],'
+        '{"z":[-0,9223372036854775807,-9223372036854775808,18446744073709551615],'
         '"a":[0.10000000000000001,1.50,1e308,-0.0,5E-324],"é":"日本語 😀 \\"\\\\","":null}'
     )
     for path, field in ((CLOSE, "result"), ("/v1/events", 'type":"t","data')):

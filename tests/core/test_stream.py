@@ -1,4 +1,5 @@
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -187,9 +188,13 @@ def test_a_stream_ends_with_its_token_and_a_new_token_fills_the_hole(tenant):
 
 def test_50_streams_are_served_by_a_pool_of_2_and_nothing_idles_in_a_transaction(tenant):
     people = [f"person-{number}" for number in range(50)]
-    streams = [tenant.stream(person) for person in people]
     tenant.publish(people)
-    assert seqs(stream.event() for stream in streams) == [1] * 50
+
+    def collect(person):
+        return tenant.ack(person, tenant.stream(person).event().id)["acknowledged_seq"]
+
+    with ThreadPoolExecutor(50) as pool:
+        assert list(pool.map(collect, people)) == [1] * 50
     assert not tenant.sql(
         "select from pg_stat_activity"
         " where datname = current_database() and state like 'idle in transaction%'"

@@ -133,3 +133,22 @@ async def test_a_rolling_restart_of_500_streams_under_load_loses_nothing(deploym
     wait_for(lambda: not deployment.sql(pending), 30)
     held, rest = resume(tenant, stalled, 400, via=new)
     assert held + rest == list(range(1, 401))
+
+
+def test_a_frame_that_the_socket_takes_only_after_its_expiry_is_not_delivered(service):
+    flood(service, ["ana"], 600)
+    stream = service.stream("ana", receive_buffer=4096)
+    jobs = "select from restante.jobs where exhausted_at is null"
+
+    def settled():
+        before = states(service, "ana")
+        stalled = service.stream("bo", token=service.token("bo", ttl=2))
+        stalled.until("inbox.close")
+        return not service.sql(jobs) and states(service, "ana") == before and before
+
+    delivered = wait_for(settled, 60).count("delivered")
+    assert 0 < delivered < 600
+    service.sql("update restante.inbox set expires_at = now() where tenant = %s", [service.name])
+    stream.until("inbox.gap")
+    assert len(stream.notifications) > delivered
+    assert wait_for(settled, 60).count("delivered") == delivered

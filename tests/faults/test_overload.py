@@ -1,6 +1,8 @@
 """Past its capacity the service gives retryable answers, and recovers by itself."""
 
 import contextlib
+import json
+import re
 import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.core.rows import count, seqs
-from tests.harness import wait_for
+from tests.harness import PUBLISH, wait_for
 
 BODY = {"type": "t", "recipients": ["ana"]}
 
@@ -19,9 +21,10 @@ def small(deploy):
         deployment.serve(
             max_streams=5,
             max_requests=6,
+            max_publish_body_bytes=4_000_000,
             database_pool_size=2,
             database_timeout=1.5,
-            request_timeout=0.5,
+            request_timeout=1.5,
             prefix=["sh", "-c", 'ulimit -Sn 256; "$@"; exit', "sh"],
         )
         yield deployment
@@ -103,3 +106,27 @@ def test_a_request_pipelined_behind_a_stream_is_ignored(small, tenant):
     assert answer.count(b"HTTP/1.1") == 1
     assert b"inbox.close" in answer
     assert not [record for record in small.logs() if record["level"] == "error"]
+
+
+def test_a_request_that_offers_http_2_keeps_its_body(small, tenant):
+    body = json.dumps(BODY)
+    request = (
+        f"POST /v1/events HTTP/1.1\r\nAuthorization: Bearer {tenant.token('product', PUBLISH)}\r\n"
+        "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+        f"Content-Length: {len(body)}\r\n\r\n{body}"
+    )
+    last = "GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n"
+    answers = answer_to(small, (request * 2 + last).encode())
+    assert re.findall(rb"HTTP/1.1 (\d+)", answers) == [b"201", b"201", b"200"]
+
+
+def test_large_bodies_that_wait_for_the_database_are_bounded_in_bytes(small, tenant):
+    tenant.publish(["ana"])
+    blocker = small.connect()
+    blocker.execute("select from restante.heads where tenant = %s for update", [tenant.name])
+    body = json.dumps(BODY).ljust(4_000_000)
+    with ThreadPoolExecutor(5) as pool:
+        answers = list(pool.map(lambda _: tenant.post("/v1/events", content=body), range(5)))
+    assert any("large bodies" in answer.json()["detail"] for answer in answers)
+    blocker.rollback()
+    assert tenant.post("/v1/events", content=body).status_code == 201

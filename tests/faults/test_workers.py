@@ -124,20 +124,27 @@ def test_a_job_that_kills_its_workers_runs_out_and_takes_no_other_with_it(served
     assert "stopped" in job["error"]
 
 
-def test_a_paused_workers_late_write_changes_nothing(served, tenant):
-    stream = tenant.stream("ana")
+@pytest.mark.parametrize("since", ["taken", "finished"])
+def test_a_paused_workers_late_write_changes_nothing(served, tenant, since):
+    def stored():
+        leases = [(job["attempts"], job["leased_at"]) for job in jobs(tenant, event)]
+        return leases, attempts(tenant, event)
+
     event = tenant.publish(["ana"])
     paused, proxy = stuck_worker(served)
     wait_until_leased(tenant, event)
     paused.pause()
-    served.worker()
-    stream.event()
-    wait_for(lambda: not jobs(tenant, event))
-    before = attempts(tenant, event)
+    if since == "taken":
+        stuck_worker(served, job_lease=60)
+        wait_until_leased(tenant, event, attempt=2)
+    else:
+        served.worker()
+        wait_for(lambda: not jobs(tenant, event))
+    before = stored()
     proxy.refuse()
     paused.resume()
     wait_for(lambda: "job rescheduled" in paused.output())
-    assert (jobs(tenant, event), attempts(tenant, event)) == ([], before)
+    assert stored() == before
 
 
 def test_a_terminated_worker_settles_its_job_before_it_exits(served, tenant):
