@@ -5,7 +5,7 @@ import itertools
 from app.cli.main import main
 from app.gateway.stream import Stream
 
-DROP_EVERY = 40
+DROP_EVERY = 5
 
 _write = Stream.write
 _writes = itertools.count(1)
