@@ -10,6 +10,8 @@ from app.store.database import Database
 from app.store.receipts import Receipt, queue_receipts
 
 PER_JOB = 5000
+BURST = 500
+MAX_INTERVALS = 6
 # While Postgres is down. Past this, evidence under-claims rather than memory growing.
 MAX_WAITING = 500_000
 
@@ -32,7 +34,12 @@ class Receipts:
         await repeat("receipts", self._step, self._settings.fault_pause)
 
     async def _step(self) -> None:
-        await asyncio.sleep(self._settings.receipt_interval)
+        # Recording a burst while it lasts would take Postgres's time from delivering it.
+        for _ in range(MAX_INTERVALS):
+            before = len(self._waiting)
+            await asyncio.sleep(self._settings.receipt_interval)
+            if len(self._waiting) - before < BURST:
+                break
         await self.flush()
 
     async def flush(self) -> None:

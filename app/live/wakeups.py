@@ -27,9 +27,8 @@ class Waker:
             with contextlib.suppress(Unavailable):
                 # A set of one member: it never grows while the workers are down.
                 await self._redis.call("ZADD", self._redis.name("wake"), 0, "fanout")
-            if self._wanted.is_set():
-                # Publishes are coming faster than wake-ups can go, so let the next cover many.
-                await asyncio.sleep(self._batch_window)
+            # Whatever is published meanwhile shares the next wake-up, and so a claim.
+            await asyncio.sleep(self._batch_window)
 
 
 async def wait_for_wakeup(redis: Redis) -> bool:
