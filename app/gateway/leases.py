@@ -39,6 +39,7 @@ class Leases:
         self._changed: dict[Inbox, list[Stream]] = {}
         self._refreshing: list[Inbox] = []
         self._wanted = asyncio.Event()
+        self._gather_until = 0.0
         self._failing = False
         self._must_restore = False
         self._restoring = False
@@ -79,9 +80,9 @@ class Leases:
         due_at = self._refresh_started_at + self._settings.registry_refresh_interval
         if not (self._changed or self._refreshing or self._must_restore):
             await wait_at_most(self._wanted, due_at - time.monotonic())
-        elif len(self._changed) < CHUNK and not self._refreshing:
-            # Streams are coming faster than calls can go: let many share this one, and their read.
-            await asyncio.sleep(self._settings.batch_window)
+        # While streams keep coming, let many share this call, and so the read that follows it.
+        if 0 < len(self._changed) < CHUNK and time.monotonic() < self._gather_until:
+            await asyncio.sleep(self._settings.batch_window * 3)
         try:
             await self._write_changes()
             if self._must_restore or (not self._refreshing and time.monotonic() >= due_at):
@@ -103,6 +104,8 @@ class Leases:
     async def _write_changes(self) -> None:
         batch = {inbox: self._changed.pop(inbox) for inbox in list(islice(self._changed, CHUNK))}
         held = self._routes.by_inbox
+        if len(batch) > 1:
+            self._gather_until = time.monotonic() + self._settings.batch_window
         try:
             if present := [inbox for inbox in batch if inbox in held]:
                 await self._registry.register(self._node, present)
