@@ -3,14 +3,19 @@
 import asyncio
 import time
 
+from app.domain.cursors import Position
 from app.gateway.catch_up import CatchUp
 from app.gateway.routes import Routes
+from app.gateway.stream import Stream
 from app.loops import repeat, wait_at_most
 from app.settings import Settings
 from app.store.database import Database
-from app.store.positions import find_behind
+from app.store.positions import read_heads
 
-SLICE = 2000
+SLICE = 4000
+EMPTY = Position(0, None)
+LULL = 0.1
+MAX_PATIENCE = 1
 
 
 class HeadCheck:
@@ -21,6 +26,7 @@ class HeadCheck:
         self._database = database
         self._routes = routes
         self._catch_up = catch_up
+        self.pushed_at = 0.0
         self._requested = asyncio.Event()
         self._due_at = time.monotonic() + settings.head_check_interval
 
@@ -37,17 +43,30 @@ class HeadCheck:
         self._due_at = started_at = time.monotonic()
         await self._database.read_clock()
         everyone = list(self._routes.streams)
+        behind = []
         for start in range(0, len(everyone), SLICE):
-            live = []
-            for stream in everyone[start : start + SLICE]:
-                if stream.live:
-                    live.append(stream)
-                else:
-                    # The page being read for it may be older than what was lost.
-                    self._catch_up.add(stream)
-            if not live:
-                continue
-            presented = [(stream.inbox, stream.position) for stream in live]
-            for index in await find_behind(self._database, presented):
-                self._catch_up.add(live[index])
+            behind += await self._find_behind(everyone[start : start + SLICE])
+        # While pushes are arriving theirs is probably on its way, and costs far less than a read.
+        patience = started_at + min(self._settings.head_check_interval / 2, MAX_PATIENCE)
+        while behind and (now := time.monotonic()) < min(patience, self.pushed_at + LULL):
+            await asyncio.sleep(min(LULL, patience - now))
+        for stream, head in behind:
+            if stream.position != head:
+                self._catch_up.add(stream)
         self._due_at = started_at + self._settings.head_check_interval
+
+    async def _find_behind(self, streams: list[Stream]) -> list[tuple[Stream, object]]:
+        """Each live stream that is not at its head, with that head."""
+        live = []
+        for stream in streams:
+            if stream.live:
+                live.append(stream)
+            else:
+                # The page being read for it may be older than what was lost.
+                self._catch_up.add(stream)
+        heads = await read_heads(self._database, [stream.inbox for stream in live])
+        return [
+            (stream, head)
+            for stream in live
+            if stream.position != (head := heads.get(stream.inbox, EMPTY))
+        ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Sequence
 
 from app import metrics
@@ -102,6 +103,7 @@ class Node:
                 match message:
                     case channels.Push():
                         self._dispatch(message)
+                        self._head_check.pushed_at = time.monotonic()
                     case channels.ReadHint():
                         self._hint(message)
                     case channels.Subscribed():

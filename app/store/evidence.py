@@ -26,13 +26,15 @@ _PROGRESS = f"i.seq, {STATE} as state, i.delivered_at, i.acknowledged_at, i.read
 
 _IN_STATE = f"(%(states)s::text[] is null or {STATE} = any(%(states)s::text[]))"
 
+_ACKNOWLEDGED_SEQ = """coalesce((
+    select seq from restante.acks where tenant = %(tenant)s and recipient = %(recipient)s
+), 0)"""
+
 LIST_INBOX = f"""{BY_INDEX}
 select coalesce((
     select seq from restante.heads where tenant = %(tenant)s and recipient = %(recipient)s
 ), 0) as head_seq,
-coalesce((
-    select seq from restante.acks where tenant = %(tenant)s and recipient = %(recipient)s
-), 0) as acknowledged_seq,
+{_ACKNOWLEDGED_SEQ} as acknowledged_seq,
 array(
     select to_json(item) from (
         select e.*, {_PROGRESS}, i.created_at, i.expires_at
@@ -41,6 +43,10 @@ array(
             from restante.events where id = i.event_id offset 0
         ) e
         where i.tenant = %(tenant)s and i.recipient = %(recipient)s and i.seq < %(before)s
+            -- An ack leaves no pending row behind it, so that history need not be read.
+            and i.seq > case
+                when %(states)s::text[] = '{{pending}}' then {_ACKNOWLEDGED_SEQ} else 0
+            end
             and i.expires_at > {CUTOFF} and {_IN_STATE}
         order by i.seq desc limit %(limit)s
     ) item

@@ -1,6 +1,9 @@
 """Cursors against the inbox: checking them, reading on from them, and acknowledging them."""
 
-from collections.abc import Sequence
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 from app.domain.cursors import Cursor, Inbox, Position
 from app.domain.replay import Page
@@ -79,14 +82,17 @@ from ({_PLACES}) place, lateral (
 ) page
 order by place.n"""
 
-# Which of these positions are not their inbox's head.
-FIND_BEHIND = f"""{BY_INDEX}
-select cursor.n from {_PRESENTED}
-left join lateral (
-    select seq, event_id from restante.heads
-    where tenant = cursor.tenant and recipient = cursor.recipient limit 1
-) head on true
-where coalesce(head.seq, 0) <> cursor.seq or head.event_id is distinct from cursor.event_id"""
+# The heads of these recipients, a row for each tenant. One sorted pass of the index over all of a
+# tenant's costs half as much as a probe for each.
+READ_HEADS = f"""{BY_INDEX}
+select asked.tenant, found.* from json_each_text(%(recipients)s) as asked (tenant, recipients),
+lateral (
+    select string_agg(recipient, chr(10)) as recipients, string_agg(seq::text, ' ') as seqs,
+        string_agg(event_id::text, ' ') as event_ids
+    from restante.heads
+    where recipient = any(string_to_array(asked.recipients, chr(10))) and tenant = asked.tenant
+    having count(*) > 0
+) found"""
 
 # Moves acknowledged positions and stamps the unexpired rows that they newly cover.
 ACKNOWLEDGE = f"""{BY_INDEX}
@@ -157,9 +163,20 @@ async def read_pages(database: Database, presented: Sequence[Presented], size: i
     ]
 
 
-async def find_behind(database: Database, presented: Sequence[Presented]) -> list[int]:
-    """Indexes into `presented`."""
-    return [row.n - 1 for row in await database.fetch(FIND_BEHIND, parameters(presented))]
+async def read_heads(
+    database: Database, inboxes: Iterable[Inbox]
+) -> dict[tuple[str, str], tuple[int, str | None]]:
+    """Equal to Inbox and Position, but plain tuples are quicker. An empty inbox is left out."""
+    tenants = defaultdict(list)
+    for tenant, recipient in inboxes:
+        tenants[tenant].append(recipient)
+    asked = {tenant: "\n".join(recipients) for tenant, recipients in tenants.items()}
+    heads: dict[tuple[str, str], tuple[int, str | None]] = {}
+    for row in await database.fetch(READ_HEADS, {"recipients": json.dumps(asked)}):
+        keys = zip(repeat(row.tenant), row.recipients.split("\n"))
+        positions = zip(map(int, row.seqs.split()), row.event_ids.split(), strict=True)
+        heads.update(zip(keys, positions, strict=True))
+    return heads
 
 
 async def acknowledge(
