@@ -1,6 +1,7 @@
 """Dramatiq's broker, over the outbox table."""
 
 import queue
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,11 +9,23 @@ import dramatiq
 from dramatiq.middleware import Retries
 
 from app.domain.errors import Unavailable
+from app.logs import log
 from app.settings import Settings
 from app.store.jobs import Job
 from worker.outbox import Outbox
 
 MAX_ERROR_LENGTH = 500
+
+# How redis-py and libpq name a server: in brackets or quotes, with its port, or by a socket's path.
+_ADDRESS = re.compile(r"""\([^)]*\)|"[^"]*"|\B'[^']*'|port \d+|\S*:\d+|/\S*\w""")
+
+
+def error_for_support(error: BaseException) -> str:
+    """A tenant's staff read this, so it names no host and quotes no row."""
+    if not isinstance(error, Unavailable):
+        # Postgres quotes the row that failed, and a job of receipts holds many tenants' rows.
+        return f"{type(error).__name__}; the worker's log has the cause"
+    return _ADDRESS.sub("[hidden]", str(error)).replace("\0", "")[:MAX_ERROR_LENGTH]
 
 
 def job_of(message: dramatiq.Message[Any] | dramatiq.MessageProxy) -> Job:
@@ -83,6 +96,8 @@ class OutboxConsumer(dramatiq.Consumer):
     def _with_error(self, message: dramatiq.MessageProxy) -> Job:
         job = job_of(message)
         if (error := message._exception) is not None:
-            text = str(error) if isinstance(error, Unavailable) else ascii(error)
-            job.outcome.error = text.replace("\0", "")[:MAX_ERROR_LENGTH]
+            job.outcome.error = error_for_support(error)
+            # Dramatiq logs any other error, with its traceback.
+            if isinstance(error, Unavailable):
+                log.warning("a job met a passing fault", queue=self._outbox.name, error=str(error))
         return job

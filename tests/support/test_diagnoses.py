@@ -2,8 +2,12 @@
 
 from datetime import timedelta
 
+import pytest
+
+from app.domain.errors import Unavailable
 from tests.harness import wait_for
 from tests.support.scene import MAX_ATTEMPTS
+from worker.broker import error_for_support
 
 STORED = "Published and stored in their inbox"
 
@@ -63,9 +67,31 @@ def test_exhausted_retries_name_their_cause_and_never_prevent_replay(scene):
     stored, failed, gave_up = scene.story("ana", event)
     assert (stored, gave_up) == (STORED, "Retries ran out")
     assert failed.startswith(f"{MAX_ATTEMPTS} attempts failed, the last with: Redis")
+    assert "a job met a passing fault" in scene.rig.worker.output()
 
     assert scene.connect("ana").event().data["id"] == event
     scene.wait_until("not_acknowledged", "ana", event)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (
+            "Redis: Error 111 connecting to cache:6379. Connect call failed ('10.0.0.7', 6379).",
+            "Redis: Error 111 connecting to [hidden]. Connect call failed [hidden].",
+        ),
+        ("Redis: Timeout reading from fd00::7:6379", "Redis: Timeout reading from [hidden]"),
+        ("Redis: Error connecting to /run/redis.sock.", "Redis: Error connecting to [hidden]."),
+        (
+            'Postgres: connection to server at "db" (10.0.0.8), port 5432 failed: refused',
+            "Postgres: connection to server at [hidden] [hidden], [hidden] failed: refused",
+        ),
+        ("Postgres: failed to resolve host 'db'", "Postgres: failed to resolve host [hidden]"),
+        ("Redis: can't write, won't write", "Redis: can't write, won't write"),
+    ],
+)
+def test_an_attempts_error_keeps_its_cause_and_names_no_server(text, shown):
+    assert error_for_support(Unavailable(text)) == shown
 
 
 def test_a_first_attempt_is_queued_while_under_way_and_retrying_once_it_fails(scene):

@@ -74,6 +74,9 @@ def test_a_redrive_revives_receipts_that_were_exhausted(scene):
         overview = scene.tenant.get("/console", headers={"Cookie": f"restante_console={token}"})
         assert f"Receipts, {MAX_ATTEMPTS} attempts" in overview.text
         assert f"/events/{event}/redrive" in overview.text
+        # The failing row could have been any tenant's.
+        assert "CheckViolation" in overview.text and "unrecordable" not in overview.text
+        assert "unrecordable" in scene.rig.worker.output()
     finally:
         sql("alter table restante.inbox drop constraint broken")
     assert scene.read(f"events/{event}")["fanout"] == "done"
