@@ -73,7 +73,8 @@ def render(request: Request, template: str, status: int = 200, **values: object)
         now=datetime.now(UTC),
         **values,
     )
-    return HTMLResponse(page, status)
+    # A refusal may quote the caller's text, lone surrogates included.
+    return HTMLResponse(page.encode(errors="backslashreplace"), status)
 
 
 class PageRoute(APIRoute):

@@ -1,5 +1,6 @@
 """What the console answers, where no browser is needed to see it."""
 
+import base64
 import csv
 import html
 import io
@@ -47,10 +48,12 @@ def test_signing_in_takes_a_token_as_it_is_pasted_and_keeps_it_from_scripts(scen
 
 
 def test_a_refused_token_is_told_why_and_sets_no_cookie(scene):
+    surrogate = base64.urlsafe_b64encode(rb'{"alg":"HS256","crit":["\ud800"]}').decode()
     for token, status, cause in (
         ("nonsense", 401, "refused"),
         ("", 401, "refused"),
         ("名前", 401, "refused"),
+        (f"{surrogate}.e30.", 401, "refused"),
         (scene.tenant.token("sam", SUPPORT, ttl=-5), 401, "has expired"),
         (scene.tenant.token("sam", PUBLISH), 403, "lacks the scope restante:support"),
         (scene.tenant.token("sam", SUPPORT, padding="x" * 4000), 422, "a cookie can hold"),
