@@ -1,6 +1,6 @@
 """Who is signed in. The cookie holds the token itself, so any server can answer any page."""
 
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -52,9 +52,10 @@ def return_address(request: Request, wanted: str) -> str:
     start = home(request)
     if wanted.startswith("/console") and not wanted.startswith(start):
         wanted = start + wanted.removeprefix("/console")
-    if wanted.startswith((f"{start}/", f"{start}?")) and ".." not in urlsplit(wanted).path:
-        return wanted
-    return start
+    if not wanted.startswith((f"{start}/", f"{start}?")):
+        return start
+    # A browser reads %2e as a dot.
+    return start if ".." in unquote(urlsplit(wanted).path) else wanted
 
 
 async def open_desk(request: Request) -> Desk:

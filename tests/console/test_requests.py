@@ -70,6 +70,7 @@ def test_signing_in_returns_only_to_a_page_of_the_console(scene):
         "//localhost/console/",
         "http://localhost/console/",
         "/console/../v1",
+        "/console/%2e%2E/v1",
         "/consoles",
     ):
         assert sign_in(scene, token, wanted).headers["location"] == "/console"
