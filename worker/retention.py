@@ -5,6 +5,7 @@ import time
 
 from app import metrics
 from app.domain.errors import Unavailable
+from app.gateway.receipts import MAX_INTERVALS
 from app.logs import log
 from app.loops import repeat
 from app.settings import Settings
@@ -12,7 +13,7 @@ from app.store import retention as store
 from app.store.database import Database, Row
 
 # How many receipt intervals a gateway gets to queue the receipt of a write made just in time.
-RECEIPT_INTERVALS = 4
+RECEIPT_INTERVALS = MAX_INTERVALS + 3
 # A batch that took less than this share of its time limit may be doubled.
 QUICK = 0.2
 

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from app.gateway.receipts import MAX_INTERVALS
 from tests.harness import metric, wait_for
 from tests.retention.rows import DAY, backdate, count, left_of, write_old
 
@@ -221,3 +222,14 @@ def test_a_row_whose_receipt_is_still_in_the_outbox_is_not_counted_as_expired(te
 
     wait_for(lambda: pending(tenant, event_id) == 0 and counted("expirations"))
     assert counted("expirations") == 1
+
+
+def test_a_row_whose_receipt_a_gateway_may_still_hold_is_not_counted_as_expired(deployment):
+    interval = 60
+    write_old(deployment.sql, "held", events=1, recipients=1, ago=MAX_INTERVALS * interval)
+    write_old(deployment.sql, "old", events=1, recipients=1, ago=DAY)
+
+    deployment.worker(receipt_interval=interval)
+
+    wait_for(lambda: not count(deployment.sql, "inbox where pending and tenant = 'old'"))
+    assert count(deployment.sql, "inbox where pending and tenant = 'held'") == 1
