@@ -22,6 +22,7 @@ from tests.harness import Stream, require, wait_for
 ROOT = Path(__file__).parent.parent
 SECRETS = {"POSTGRES_PASSWORD": "p@ss/word", "RESTANTE_JWT_SECRET": "s" * 32}
 MIB = 1024 * 1024
+PREFIX = "/notify"
 
 
 def compose_config(folder, variables):
@@ -46,6 +47,8 @@ def site(deploy):
     """The processes of compose.yaml behind deploy/nginx.conf, changed only in its addresses."""
     program = require("nginx")
     with deploy() as deployment:
+        # Servers answer both with it and without it.
+        deployment.settings["path_prefix"] = PREFIX
         with deployment.together():
             processes = {
                 "api": deployment.serve("api"),
@@ -127,6 +130,16 @@ def test_a_poll_id_reaches_the_right_role_unchanged(site, poll_id):
     assert tenant.close_poll(poll_id, ["ana"], via=site)["poll_id"] == poll_id
     result = tenant.get(f"/v1/polls/{quote(poll_id, safe='')}/result", sub="ana", via=site)
     assert result.json()["poll_id"] == poll_id
+
+
+def test_recipient_routes_reach_a_gateway_under_a_path_prefix(site):
+    tenant, prefixed = site.tenant(), SimpleNamespace(url=site.url + PREFIX)
+    closed = tenant.close_poll("p", ["ana"], via=prefixed)
+    with Stream(f"{prefixed.url}/v1/stream", tenant.token("ana")) as stream:
+        stream.until("inbox.ready")
+        assert stream.event().data["id"] == closed["event_id"]
+    assert tenant.ack("ana", closed["event_id"], via=prefixed)["acknowledged_seq"] == 1
+    assert tenant.get("/v1/support/inbox?recipient=/v1/inbox", via=prefixed).is_success
 
 
 def test_a_body_of_32_mib_passes_and_one_more_byte_gets_the_services_own_code(site):
