@@ -13,11 +13,12 @@ from urllib.parse import quote
 import pytest
 
 from app.cli.main import main
+from app.console.session import MAX_TOKEN_LENGTH
 from app.local import programs
 from app.local.ports import HOST, free_port
 from app.local.process import Process
 from app.settings import Settings, variable
-from tests.harness import Stream, require, wait_for
+from tests.harness import SUPPORT, Stream, require, wait_for
 
 ROOT = Path(__file__).parent.parent
 SECRETS = {"POSTGRES_PASSWORD": "p@ss/word", "RESTANTE_JWT_SECRET": "s" * 32}
@@ -140,6 +141,15 @@ def test_recipient_routes_reach_a_gateway_under_a_path_prefix(site):
         assert stream.event().data["id"] == closed["event_id"]
     assert tenant.ack("ana", closed["event_id"], via=prefixed)["acknowledged_seq"] == 1
     assert tenant.get("/v1/support/inbox?recipient=/v1/inbox", via=prefixed).is_success
+
+
+def test_the_longest_token_that_the_console_takes_signs_in(site):
+    tenant = site.tenant()
+    tokens = (tenant.token("sam", SUPPORT, padding="x" * size) for size in range(3100, 0, -10))
+    form = {"token": next(token for token in tokens if len(token) <= MAX_TOKEN_LENGTH)}
+    own = {"Origin": site.url}
+    answer = tenant.post("/console/sign-in", data=form, headers=own, token="", via=site)
+    assert answer.status_code == 303
 
 
 def test_a_body_of_32_mib_passes_and_one_more_byte_gets_the_services_own_code(site):
