@@ -112,6 +112,8 @@ end
 $$;
 
 -- What both public functions do, once each has checked the arguments that are its own.
+-- They name a collation, or every text argument would take that of the caller's own columns,
+-- and could not be compared with ours.
 create function restante.write_checked(
     p_tenant text, p_type text, p_recipients text[], p_data jsonb, p_ttl_seconds bigint,
     p_session_id text, p_idempotency_key text default null, p_poll_id text default null,
@@ -222,7 +224,7 @@ begin
         perform restante.refuse('result_version', 'invalid_field', 'must be 1 or more');
     end if;
     return restante.write_checked(
-        tenant, 'poll.closed', recipients, result, ttl_seconds, session_id,
+        tenant collate "default", 'poll.closed', recipients, result, ttl_seconds, session_id,
         p_poll_id => poll_id, p_result_version => coalesce(result_version, 1),
         p_personal => personal
     );
@@ -240,12 +242,13 @@ set jit = off
 as $$
 begin
     perform restante.check_id('type', type);
-    if type = 'poll.closed' or starts_with(type, 'inbox.') then
+    if type collate "C" = 'poll.closed' or starts_with(type collate "C", 'inbox.') then
         perform restante.refuse('type', 'reserved_type', 'poll.closed and inbox.* are reserved');
     end if;
     perform restante.check_id('idempotency_key', idempotency_key) where idempotency_key is not null;
     return restante.write_checked(
-        tenant, type, recipients, coalesce(data, '{}'), ttl_seconds, session_id, idempotency_key
+        tenant collate "default", type, recipients, coalesce(data, '{}'), ttl_seconds, session_id,
+        idempotency_key
     );
 end
 $$;

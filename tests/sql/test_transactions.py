@@ -78,6 +78,29 @@ def test_the_time_to_live_runs_from_the_call_and_has_the_default_of_rest(service
         assert (row["expires_at"] - row["created_at"]).total_seconds() == seconds
 
 
+@pytest.mark.parametrize("deterministic", ["true", "false"])
+def test_the_collation_of_the_callers_column_changes_nothing(service, connection, deterministic):
+    calls = """
+        select restante.close_poll('p', voters, '{}', tenant => %(tenant)s),
+            restante.publish('Poll.Closed', voters, idempotency_key => 'k', tenant => %(tenant)s)
+        from (select array(select voter from voters)) listed (voters)"""
+    arguments = {"tenant": service.name}
+    with connection.transaction(force_rollback=True):
+        connection.execute(
+            f"""
+            create collation caseless
+                (provider = icu, locale = 'und-u-ks-level2', deterministic = {deterministic});
+            create table voters (voter text collate caseless);
+            insert into voters values ('ana'), ('Ana')"""
+        )
+
+        first, repeat = (connection.execute(calls, arguments).fetchone() for _ in "12")
+
+        assert first == repeat
+        counts = "select recipient_count from restante.events where tenant = %(tenant)s"
+        assert connection.execute(counts, arguments).fetchall() == [{"recipient_count": 2}] * 2
+
+
 @pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
 def test_other_isolation_levels_are_refused(service, connection, level):
     connection.execute(f"set transaction isolation level {level}")
