@@ -43,7 +43,7 @@ class Listener:
             return next(self._items)
         except BaseException:
             # A generator that raised is finished, and the caller may ask again.
-            self._items = self._reconnect()
+            self._restart()
             raise
 
     def __enter__(self) -> Self:
@@ -53,7 +53,12 @@ class Listener:
         self._items.close()
         if raised is None:
             self._position.finish()
+        self._restart()
         self._ack(retry_for=0 if raised else None)
+
+    def _restart(self) -> None:
+        self._position.put_back()
+        self._items = self._reconnect()
 
     def _reconnect(self) -> Generator[Event | Gap, None, None]:
         position = self._position
@@ -115,7 +120,7 @@ class AsyncListener:
             return await anext(self._items)
         except BaseException:
             # A timeout around this call cancels it, and the caller may ask again.
-            self._items = self._reconnect()
+            self._restart()
             raise
 
     async def __aenter__(self) -> Self:
@@ -125,7 +130,12 @@ class AsyncListener:
         await self._items.aclose()
         if raised is None:
             self._position.finish()
+        self._restart()
         await self._ack(retry_for=0 if raised else None)
+
+    def _restart(self) -> None:
+        self._position.put_back()
+        self._items = self._reconnect()
 
     async def _reconnect(self) -> AsyncGenerator[Event | Gap, None]:
         position = self._position

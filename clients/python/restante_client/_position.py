@@ -68,6 +68,10 @@ class Position:
             if len(self._handled) > REMEMBERED_EVENTS:
                 self._handled.popitem(last=False)
 
+    def put_back(self) -> None:
+        """What `take` last returned was not handled, so the next stream brings it again."""
+        self._in_hand = None
+
     def ack_is_late(self) -> bool:
         return time.monotonic() - self._ack_tried_at > LONGEST_ACK_DELAY
 

@@ -128,6 +128,20 @@ def test_a_failed_ack_is_sent_again_unless_its_cursor_is_unknown(play, status, a
     assert script.acks == acks
 
 
+def test_a_listener_entered_again_after_its_handler_raised_gets_that_event_again(play):
+    client, script = play(*(stream(ready("c0"), event(1)) for _ in "12"))
+    listener = client.listen()
+    with pytest.raises(ZeroDivisionError), listener:
+        _ = next(listener).seq / 0
+    with listener:
+        assert listener.cursor == "c0"
+    assert script.acks == []
+
+    with listener:
+        assert next(listener).id == "e1"
+    assert script.acks == ["c1"]
+
+
 def test_after_a_restore_events_that_were_handled_are_not_yielded_again(play):
     unknown = frame("c0", "inbox.gap", reason="unknown_cursor")
     client, _ = play(
