@@ -30,7 +30,10 @@ class Conflict(RestanteError):
 
 
 class Unavailable(RestanteError):
-    """A passing fault outlasted the retries. The call may have taken effect; repeat it."""
+    """A passing fault outlasted the retries. The call may have taken effect.
+
+    Repeating it is safe, except for a `publish` without an `idempotency_key` of your own.
+    """
 
 
 def error_from(response: httpx.Response) -> RestanteError:
