@@ -69,4 +69,8 @@ def test_the_react_example_lists_counts_and_marks_read(app, site, product, servi
     expect(page.get_by_role("heading")).to_have_text("2 unread")
     page.get_by_role("button", name="Mark all read").click()
     expect(page.get_by_role("heading")).to_have_text("0 unread")
+
+    service.post("/v1/events", {"type": "bare", "recipients": ["ana"], "data": None})
+    expect(page.get_by_role("status")).to_have_text("New: bare")
+    expect(page.locator("li span").first).to_have_text("bare")
     assert len(product.sent("/stream")) == 1, "StrictMode's first mount must leave nothing open"

@@ -18,7 +18,7 @@ export function Inbox({ url, token }: Props) {
     const opened = connect({
       url,
       token,
-      onEvent: (event) => setNotice(`New: ${event.data.title ?? event.type}`),
+      onEvent: (event) => setNotice(`New: ${event.data?.title ?? event.type}`),
       onInbox: setInbox,
       onState: setState,
     });
@@ -41,7 +41,7 @@ export function Inbox({ url, token }: Props) {
       <ul>
         {inbox.items.map((item) => (
           <li key={item.id}>
-            <span>{String(item.data.title ?? item.type)}</span>
+            <span>{String(item.data?.title ?? item.type)}</span>
             {!item.read_at && (
               <button type="button" onClick={() => markRead([item.id])}>
                 Mark read
