@@ -1,7 +1,6 @@
 """The served client in one tab of Chromium, on another origin than the service."""
 
 import itertools
-import json
 
 import pytest
 from playwright.sync_api import Error as PageError
@@ -231,8 +230,9 @@ def test_a_change_of_user_never_reuses_a_cursor(product, service, change):
     service.publish(["ana"], {"for": "first"})
     tab = product.tab()
     product.expect_ack(2)
-    cursor = json.loads(product.sent("/ack")[-1].post_data)["cursor"]
     tab.js("client.close()")
+    cursor = service.get("/v1/inbox", sub="ana").json()["cursor"]
+    wait_for(lambda: tab.js("true") and cursor in str([r.post_data for r in product.requests]))
     product.requests.clear()
 
     product.token = lambda: other.token(name)

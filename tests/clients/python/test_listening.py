@@ -95,15 +95,19 @@ def test_a_cut_or_silent_connection_is_replaced_with_no_hole_or_repeat(connect, 
 
 
 def test_an_expired_token_is_replaced_and_the_hole_is_filled(connect, service):
-    expires = int(time.time()) + 2
-    tokens = [service.token("ana", exp=expires), service.token("ana")]
+    expiries = []
+
+    def fetch():
+        expiries.append(int(time.time()) + (3600 if expiries else 3))
+        return service.token("ana", exp=expiries[-1])
+
     ids = publish(service, 1)
-    with connect(service.url, lambda: tokens.pop(0)).listen() as stream:
+    with connect(service.url, fetch).listen() as stream:
         seen = [next(stream).id]
-        wait_for(lambda: time.time() > expires)
+        wait_for(lambda: time.time() > expiries[0])
         ids += publish(service, 1)
         seen.append(next(stream).id)
-    assert (seen, tokens, acknowledged(service)) == (ids, [], 2)
+    assert (seen, len(expiries), acknowledged(service)) == (ids, 2, 2)
 
 
 def test_a_bad_token_ends_the_listener(connect, service):
