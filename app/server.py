@@ -118,7 +118,9 @@ async def _serve(
             backlog=BACKLOG,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
         )
-        loops.start(services.waker.run(), services.acks.run())
+        loops.start(
+            services.waker.run(), services.commits.acks.run(), services.commits.events.run()
+        )
         if node:
             node.start()
         _tune_collector()

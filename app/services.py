@@ -3,7 +3,7 @@
 from starlette.requests import Request
 
 from app.access import Access
-from app.acks import Acks
+from app.commits import Commits
 from app.live.redis import Redis
 from app.live.registry import Registry
 from app.live.wakeups import Waker
@@ -23,7 +23,7 @@ class Services:
         self.registry = Registry(self.redis, settings.registry_lease)
         self.waker = Waker(self.redis, settings.batch_window)
         self.access = Access(settings, Verifier(settings, self.database.clock))
-        self.acks = Acks(self.database)
+        self.commits = Commits(self.database)
         # Of the large request bodies that are being read or written.
         self.body_bytes = 0
         self.draining = False

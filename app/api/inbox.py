@@ -37,7 +37,7 @@ async def acknowledge(request: Request) -> Response:
         services.settings.max_body_bytes,
         lambda body: _cursor(body, "cursor", inbox),
     )
-    position = await services.acks.acknowledge(inbox, cursor)
+    position = await services.commits.acks.submit((inbox, cursor))
     if position is None:
         raise _unknown_cursor("cursor")
     return json_response({"acknowledged_seq": position.seq, "event_id": position.event_id})
@@ -122,5 +122,5 @@ def _cursor(body: Body, field: str, inbox: Inbox) -> Cursor:
 
 
 def _unknown_cursor(field: str) -> Problem:
-    detail = f"{field}: is malformed, ahead, another inbox's, or from before a database restore"
+    detail = f"{field}: is not a place in this inbox, as the database now has it"
     return Problem(409, "unknown_cursor", detail, field=field)

@@ -130,7 +130,7 @@ def _ttl(body: Body, settings: Settings) -> int:
 
 
 async def _publish(services: Services, draft: Draft, **identity: object) -> Response:
-    row = await events.write_event(services.database, draft)
+    row = await services.commits.publish(draft)
     event_id = str(row.event_id)
     if row.outcome not in ("created", "repeated"):
         raise _conflict(draft, row.outcome, event_id, row.latest_version)

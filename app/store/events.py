@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
+from psycopg.errors import LockNotAvailable
 
+from app.domain.errors import Unavailable
 from app.domain.events import Event
 from app.store.database import BY_INDEX, Database, Row, lines
 
@@ -26,6 +28,18 @@ select * from restante.write_event(
     %(tenant)s, %(type)s, string_to_array(%(recipients)s, chr(10)), %(data)s, %(ttl_seconds)s,
     %(session_id)s, %(idempotency_key)s, %(poll_id)s, %(result_version)s, %(personal)s
 )"""
+
+# Several events lock heads in no one order, so they give up long before that could be a deadlock.
+WRITE_EVENTS = """
+set local lock_timeout = 20;
+select written.* from rows from (json_to_recordset(%(drafts)s) as (
+    tenant text, type text, recipients text[], data text, ttl_seconds integer, session_id text,
+    idempotency_key text, poll_id text, result_version bigint, personal text
+)) with ordinality as d, restante.write_event(
+    d.tenant, d.type, d.recipients, d.data::json, d.ttl_seconds, d.session_id, d.idempotency_key,
+    d.poll_id, d.result_version, d.personal::json
+) written
+order by d.ordinality"""
 
 ADD_RECIPIENTS = """
 set local lock_timeout = %(lock_timeout)s;
@@ -79,6 +93,16 @@ class Draft:
 async def write_event(database: Database, draft: Draft) -> Row:
     parameters = {**vars(draft), "recipients": "\n".join(draft.recipients)}
     return await _publish(database, WRITE_EVENT, parameters)
+
+
+async def write_events(database: Database, drafts: list[Draft]) -> list[Row] | None:
+    """In one transaction. None, with nothing written, if a lock was in the way."""
+    try:
+        return await database.fetch(WRITE_EVENTS, {"drafts": msgspec.json.encode(drafts).decode()})
+    except Unavailable as error:
+        if isinstance(error.__cause__, LockNotAvailable):
+            return None
+        raise
 
 
 async def add_recipients(
