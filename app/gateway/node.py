@@ -119,7 +119,7 @@ class Node:
         receipts = []
         written = duplicates = 0
         for recipient, seq, previous in zip(push.recipients, push.seqs, push.previous, strict=True):
-            for stream in self.routes.of(Inbox(event.tenant, recipient)):
+            for stream in self.routes.of((event.tenant, recipient)):
                 at_seq, at_event = stream.position
                 if (
                     stream.live

@@ -15,8 +15,9 @@ class Routes:
         self.by_inbox: dict[Inbox, list[Stream]] = {}
         self.streams: set[Stream] = set()
 
-    def of(self, inbox: Inbox) -> Sequence[Stream]:
-        return self.by_inbox.get(inbox, ())
+    def of(self, inbox: tuple[str, str]) -> Sequence[Stream]:
+        # A plain tuple finds an Inbox too, and a fan-out makes one for every recipient.
+        return self.by_inbox.get(inbox, ())  # type: ignore[arg-type]
 
     def add(self, stream: Stream) -> None:
         self.streams.add(stream)

@@ -24,6 +24,8 @@ create function restante.address_event(
     p_at timestamptz
 ) returns void
 language plpgsql as $$
+declare
+    all_known boolean := false;
 begin
     if p_personal is not null then
         insert into restante.personal (event_id, recipient, data)
@@ -31,18 +33,38 @@ begin
     end if;
 
     -- The head's row lock makes seq order equal commit order.
-    with bumped as (
-        insert into restante.heads as head (tenant, recipient, seq, event_id)
-        select p_event.tenant, recipient, 1, p_event.id from unnest(p_recipients) recipient
-        on conflict (tenant, recipient) do update
-            set seq = head.seq + 1, event_id = excluded.event_id, previous_id = head.event_id
-        returning recipient, seq, previous_id
-    )
-    insert into restante.inbox
-        (tenant, recipient, seq, event_id, previous_id, slot, created_at, expires_at)
-    select p_event.tenant, recipient, seq, p_event.id, previous_id,
-        p_from_slot + row_number() over () - 1, p_at, p_event.expires_at
-    from bumped;
+    if cardinality(p_recipients) >= 16 then
+        all_known := cardinality(p_recipients) = (
+            select count(*) from restante.heads
+            where recipient = any(p_recipients) and tenant = p_event.tenant
+        );
+    end if;
+    if all_known then
+        -- Half the cost of the upsert. Callers allow only an index scan, which locks in order.
+        with bumped as (
+            update restante.heads set seq = seq + 1, event_id = p_event.id, previous_id = event_id
+            where recipient = any(p_recipients) and tenant = p_event.tenant
+            returning recipient, seq, previous_id
+        )
+        insert into restante.inbox
+            (tenant, recipient, seq, event_id, previous_id, slot, created_at, expires_at)
+        select p_event.tenant, recipient, seq, p_event.id, previous_id,
+            p_from_slot + row_number() over () - 1, p_at, p_event.expires_at
+        from bumped;
+    else
+        with bumped as (
+            insert into restante.heads as head (tenant, recipient, seq, event_id)
+            select p_event.tenant, recipient, 1, p_event.id from unnest(p_recipients) recipient
+            on conflict (tenant, recipient) do update
+                set seq = head.seq + 1, event_id = excluded.event_id, previous_id = head.event_id
+            returning recipient, seq, previous_id
+        )
+        insert into restante.inbox
+            (tenant, recipient, seq, event_id, previous_id, slot, created_at, expires_at)
+        select p_event.tenant, recipient, seq, p_event.id, previous_id,
+            p_from_slot + row_number() over () - 1, p_at, p_event.expires_at
+        from bumped;
+    end if;
 
     insert into restante.jobs (queue, event_id, from_slot)
     values ('fanout', p_event.id, p_from_slot);
@@ -62,6 +84,7 @@ create function restante.write_event(
 language plpgsql
 -- Plans are cached, and one made while a table was empty would scan it for ever after.
 set enable_seqscan = off
+set enable_bitmapscan = off
 set jit = off
 as $$
 declare
@@ -132,6 +155,7 @@ create function restante.add_recipients(
 )
 language plpgsql
 set enable_seqscan = off
+set enable_bitmapscan = off
 set jit = off
 as $$
 declare
