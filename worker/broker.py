@@ -77,7 +77,7 @@ class OutboxConsumer(dramatiq.Consumer):
         message = dramatiq.MessageProxy(
             dramatiq.Message(name, name, (job,), {}, {"retries": job.attempts - 1}, str(job.id))
         )
-        # Claims are counted, so a job that kills its worker runs out too.
+        # It never got to raise, so `Retries` would never give up on it.
         if job.lapsed and job.attempts > self._max_attempts:
             message.fail()
         return message

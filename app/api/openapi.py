@@ -15,7 +15,7 @@ from app.responses import PROBLEM_JSON
 
 DESCRIPTION = """Holds each notification until its recipient collects it.
 
-Ignore fields and frames that you do not know: `reason`, `diagnosis` and `code` may gain values.
+Ignore fields and frames that you do not know: `reason`, `diagnosis` and `code` are open sets.
 """
 
 SECURITY_SCHEMES = {

@@ -21,7 +21,7 @@ DESCRIPTION = """Server-sent events: what the cursor has not passed, in order, t
 
 A notification has no `event:` line, and its data is an `Envelope`. The control frames are
 `inbox.ready` (`ReadyFrame`), `inbox.gap` (`GapFrame`), `inbox.close` (`CloseFrame`),
-`inbox.read` (`ReadFrame`) and `inbox.ping` (`{}`). A passing fault is a 200 that ends with
+`inbox.read` (`ReadFrame`) and `inbox.ping` (`{}`). Even a fault gets a 200, with
 `inbox.close`. The response does not end by itself, so this page cannot show it: use `curl -N`.
 """
 
@@ -51,7 +51,7 @@ class CloseFrame(BaseModel):
 
 
 class ReadFrame(BaseModel):
-    """Something was marked read. A hint, with no id."""
+    """The unread count has changed. It has no id, and may be lost."""
 
     unread_count: int
 

@@ -101,6 +101,6 @@ async def redrive(desk: Staff, event_id: str) -> Response:
 
 @router.delete("/inbox", status_code=204)
 async def erase(desk: Staff, recipient: Recipient) -> Response:
-    """Erase a recipient's rows, personal results and traces in attempts. Safe to repeat."""
+    """Erase a recipient's rows, and their personal results. Safe to repeat."""
     await desk.erase(recipient)
     return Response(status_code=204)

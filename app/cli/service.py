@@ -29,7 +29,7 @@ def migrate() -> None:
     type=click.Choice(["all", "api", "gateway"]),
     default="all",
     show_default=True,
-    help="api: publish and support routes. gateway: stream, inbox and result routes.",
+    help="An api serves publishers and support, and a gateway serves recipients.",
 )
 @click.option("--node-id", help="This gateway's name.  [default: HOSTNAME-PORT]")
 @metrics_port_option

@@ -22,6 +22,8 @@ from bench.servers.base import Server, compact, event_data, frame_id
 
 JSON = "Content-Type: application/json"
 DAY = 86_400
+# A gateway queues the receipts of a burst up to two intervals after its end.
+RECEIPTS_HELD_SECONDS = 0.55
 RECEIPT_SECONDS = 15
 
 
@@ -178,6 +180,8 @@ class Restante(Server):
             await asyncio.sleep(0.02)
 
     async def settle(self) -> None:
+        if self.quiet_seconds:
+            await asyncio.sleep(RECEIPTS_HELD_SECONDS)
         await self.drain()
         await super().settle()
 

@@ -188,3 +188,36 @@ def test_the_event_id_is_logged_by_the_api_the_worker_and_the_gateway(service):
         return {record["message"] for record in logs if record.get("event_id") == event_id}
 
     wait_for(lambda: messages() == {"event created", "event fanned out", "event routed"})
+
+
+def test_small_publishes_that_share_a_commit_each_get_their_own_answer(service):
+    def close(number):
+        poll = number // 2
+        body = {"recipients": ["ana", poll], "result": {"n": poll}, "personal": {"ana": [poll]}}
+        return service.post(f"/v1/polls/{poll}/close", body)
+
+    with ThreadPoolExecutor(20) as pool:
+        answers = list(pool.map(close, range(60)))
+    for poll, (one, other) in enumerate(zip(answers[::2], answers[1::2], strict=True)):
+        assert sorted([one.status_code, other.status_code]) == [200, 201]
+        assert one.json() == other.json()
+        assert service.stream(str(poll)).event().data["id"] == one.json()["event_id"]
+        result = service.get(f"/v1/polls/{poll}/result", sub="ana").json()
+        assert (result["result"], result["personal"]) == ({"n": poll}, [poll])
+
+
+def test_a_publish_that_waits_for_a_lock_holds_up_no_other(service):
+    service.publish(["ana"])
+    with service.deployment.connect() as blocker, ThreadPoolExecutor(1) as pool:
+        blocker.execute("select from restante.heads where tenant = %s for update", [service.name])
+        blocked = pool.submit(service.publish, ["ana"])
+        waiting = (
+            "select from pg_stat_activity where datname = current_database()"
+            " and wait_event_type = 'Lock' and query not like '%json_to_recordset%'"
+        )
+        wait_for(lambda: service.sql(waiting))
+        service.publish(["bo"])
+        assert not blocked.done()
+        blocker.rollback()
+        blocked.result()
+    assert count(service, "events") == 3

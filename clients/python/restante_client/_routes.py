@@ -185,7 +185,7 @@ class Routes:
 
     @route
     def erase(self, recipient: Id) -> Call[None]:
-        """Erase a recipient's inbox rows, personal results and traces in attempts."""
+        """Erase a recipient's inbox rows, and their personal results."""
         return Call("DELETE", "/v1/support/inbox", {"recipient": recipient})
 
 
