@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from bench.calls import connect
 from bench.report import targets_table
 from bench.results import Options, Result
 from bench.run import SCENARIOS
-from bench.servers.peers import Floor
+from bench.servers.peers import NCHAN_MODULE, Floor
 from tests.harness import require
 
 ROOT = Path(__file__).parent.parent
@@ -40,6 +41,8 @@ def floor(tmp_path):
 @pytest.mark.timeout(400)
 def test_quick_mode_delivers_every_event_in_every_scenario_on_every_server(tmp_path):
     require("nginx")
+    if not (NCHAN_MODULE.exists() or os.environ.get("CI")):
+        pytest.skip("Nchan is not installed")
     command = [sys.executable, "-m", "bench", "--quick", "--out", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -167,8 +167,13 @@ def _show_event(client: "Client", event_id: str, as_json: bool) -> bool:
 
 
 def _show_fleet(client: "Client", as_json: bool) -> bool:
-    nodes = list(_every(client.nodes))
+    from restante_client import Unavailable
+
     fanouts = {fanout: client.events(fanout=fanout, limit=LISTED_FANOUTS) for fanout in UNFINISHED}
+    try:
+        nodes = list(_every(client.nodes))
+    except Unavailable:
+        nodes = None  # They come from Redis, and the rest matters most while that is down.
     well = bool(nodes) and not fanouts["exhausted"]["items"]
     if as_json:
         say_json({"nodes": nodes, "fanouts": fanouts})
@@ -182,7 +187,7 @@ def _show_fleet(client: "Client", as_json: bool) -> bool:
             ),
         )
     else:
-        say("No node is live.")
+        say("The nodes are unknown: Redis is down." if nodes is None else "No node is live.")
     say()
     counts = (
         f"{len(page['items'])}{'+' if page['next_page'] else ''} {fanout}"

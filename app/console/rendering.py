@@ -95,7 +95,7 @@ class PageRoute(APIRoute):
                 response = _refusal(request, invalid(str(first["loc"][-1]), first["msg"]))
             except Unavailable as error:
                 log.warning("a page met a passing fault", error=str(error))
-                detail = f"{str(error).partition(':')[0]} is not answering. Reload in a moment."
+                detail = f"A passing fault ({str(error).partition(':')[0]}). Reload in a moment."
                 response = _refusal(request, Problem(503, "unavailable", detail))
                 response.headers["Retry-After"] = "1"
             response.headers.update(HEADERS)

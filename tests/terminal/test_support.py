@@ -6,6 +6,7 @@ import uuid
 import pytest
 from rich.cells import cell_len
 
+from app.local.ports import free_port
 from tests.harness import wait_for
 
 
@@ -93,3 +94,12 @@ def test_a_question_without_an_answer_says_why(restante, command, exit_code, mes
     done = restante(*command)
     assert (done.exit_code, done.stdout) == (exit_code, "")
     assert message in done.stderr
+
+
+def test_status_still_lists_fan_outs_while_redis_is_down(deployment):
+    server = deployment.serve(redis_url=f"redis://127.0.0.1:{free_port()}")
+    event_id = deployment.tenant("default").publish(["ana"])["event_id"]
+    done = deployment.run("status", "--url", server.url)
+    assert done.returncode == 4, done.stderr
+    assert "Redis is down" in done.stdout
+    assert event_id in done.stdout
