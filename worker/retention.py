@@ -5,12 +5,12 @@ import time
 
 from app import metrics
 from app.domain.errors import Unavailable
-from app.gateway.receipts import MAX_INTERVALS
 from app.logs import log
 from app.loops import repeat
 from app.settings import Settings
 from app.store import retention as store
 from app.store.database import Database, Row
+from app.store.receipts import MAX_INTERVALS
 
 # How many receipt intervals a gateway gets to queue the receipt of a write made just in time.
 RECEIPT_INTERVALS = MAX_INTERVALS + 3

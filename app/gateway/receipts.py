@@ -7,11 +7,10 @@ from app.logs import log
 from app.loops import repeat
 from app.settings import Settings
 from app.store.database import Database
-from app.store.receipts import Receipt, queue_receipts
+from app.store.receipts import MAX_INTERVALS, Receipt, queue_receipts
 
 PER_JOB = 5000
 BURST = 500
-MAX_INTERVALS = 6
 # While Postgres is down. Past this, evidence under-claims rather than memory growing.
 MAX_WAITING = 500_000
 

@@ -17,7 +17,7 @@ class Routes:
 
     def of(self, inbox: tuple[str, str]) -> Sequence[Stream]:
         # A plain tuple finds an Inbox too, and a fan-out makes one for every recipient.
-        return self.by_inbox.get(inbox, ())  # type: ignore[arg-type]
+        return self.by_inbox.get(inbox, ())  # type: ignore[call-overload, no-any-return]
 
     def add(self, stream: Stream) -> None:
         self.streams.add(stream)

@@ -8,6 +8,9 @@ import msgspec
 
 from app.store.database import BY_INDEX, Database, Row
 
+# The most receipt intervals for which a gateway holds a receipt back during a burst.
+MAX_INTERVALS = 6
+
 
 class Receipt(NamedTuple):
     event_id: str

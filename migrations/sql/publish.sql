@@ -62,7 +62,7 @@ begin
 end
 $$;
 
--- Nesting counts from the top of the REST body, which would enclose the value.
+-- One level is spent on the body that would enclose this value over REST.
 create function restante.check_values(p_field text, p_value jsonb, p_max_depth integer) returns void
 language plpgsql as $$
 begin

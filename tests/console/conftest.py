@@ -1,26 +1,11 @@
-import contextlib
-
 import pytest
 
 from tests.harness import SUPPORT
-from tests.support.scene import Rig, Scene
-
-
-@pytest.fixture(scope="package")
-def rig(deploy):
-    with deploy() as deployment:
-        yield Rig(deployment)
+from tests.support.conftest import rig, scene  # noqa: F401
 
 
 @pytest.fixture
-def scene(rig):
-    scene = Scene(rig)
-    with contextlib.closing(scene.tenant):
-        yield scene
-
-
-@pytest.fixture
-def sign_in(page, scene):
+def sign_in(page, scene):  # noqa: F811
     """`sign_in(path, scope)` opens a console page through the sign-in form."""
 
     def sign_in(path="", scope=SUPPORT, base=scene.rig.main.url):

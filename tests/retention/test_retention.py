@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from app.gateway.receipts import MAX_INTERVALS
+from app.store.receipts import MAX_INTERVALS
 from tests.harness import metric, wait_for
 from tests.retention.rows import DAY, backdate, count, left_of, write_old
 

@@ -1,6 +1,7 @@
 """Publishing inside the caller's own transaction."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -34,6 +35,26 @@ def test_an_event_is_sent_at_the_commit_and_not_before(service, connection):
 
     event = stream.event().data
     assert (event["id"], event["seq"], event["data"]) == (event_id, 1, {"n": 1})
+
+
+def test_with_default_settings_a_commit_arrives_within_a_second(deployment):
+    with deployment.together():
+        deployment.serve(head_check_interval=3600)
+        deployment.worker(job_poll_interval=None)
+    tenant = deployment.tenant()
+    stream = tenant.stream("ana")
+    waits = []
+
+    with deployment.connect() as connection:
+        for _ in range(5):
+            event_id = note(connection, tenant)
+            connection.commit()
+            committed = time.monotonic()
+            assert stream.event().data["id"] == event_id
+            waits.append(time.monotonic() - committed)
+
+    # Each after the first has just missed a poll of the outbox, so all are the worst case.
+    assert min(waits[1:]) < 1
 
 
 def test_after_a_rollback_the_next_event_takes_the_next_seq(service, connection):

@@ -7,7 +7,7 @@ export interface InboxEvent<Data = Record<string, unknown>> {
   seq: number;
   type: string;
   created_at: string;
-  /** Whether it was already in the inbox when the stream opened. */
+  /** True for an event that was published before this stream began. */
   replayed: boolean;
   data: Data;
 }
