@@ -123,7 +123,8 @@ async def _serve(
         )
         if node:
             node.start()
-        _tune_collector()
+        # Otherwise a burst of connections has it walk every imported module again and again.
+        gc.freeze()
         log.info(
             "serving",
             address=f"{host}:{port}",
@@ -163,9 +164,3 @@ def _raise_open_file_limit() -> int:
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-
-
-def _tune_collector() -> None:
-    """Otherwise a burst of connections has it walk every imported module again and again."""
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)

@@ -4,12 +4,15 @@ import sys
 
 import uvloop
 
+from app import collector
 from app.domain.errors import StartupError
-from app.logs import configure_logs
-from app.settings import load_settings
-from worker.process import work
 
+collector.relax()
 try:
+    from app.logs import configure_logs
+    from app.settings import load_settings
+    from worker.process import work
+
     settings = load_settings()
     configure_logs(settings)
     uvloop.run(work(settings, int(sys.argv[1]) if sys.argv[1:] else None))

@@ -2,6 +2,7 @@
 
 import click
 
+from app import collector
 from app.cli import close, dev, listen, service, support
 from app.domain.errors import StartupError
 
@@ -18,6 +19,7 @@ class Commands(click.Group):
 @click.version_option(package_name="restante", prog_name="restante")
 def main() -> None:
     """Hold each notification until its recipient collects it."""
+    collector.relax()
 
 
 main.add_command(dev.dev)

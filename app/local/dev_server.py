@@ -2,6 +2,7 @@
 
 import click
 
+from app import collector
 from app.assembly import Role
 from app.demo.routes import demo_router
 from app.domain.errors import StartupError
@@ -15,6 +16,7 @@ from app.settings import load_settings
 @click.option("--role")
 @click.option("--node-id")
 def main(port: int, role: Role, node_id: str) -> None:
+    collector.relax()
     try:
         settings = load_settings()
         run(settings, HOST, port, role, node_id, None, routers=[demo_router(settings, port)])
