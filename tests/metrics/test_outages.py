@@ -53,7 +53,9 @@ def lone(deploy):
 
 @pytest.fixture
 def tenant(lone):
-    lone.sql("truncate restante.events, restante.inbox, restante.jobs, restante.attempts")
+    # One at a time: locking several can deadlock with the server's sampling, which reads several.
+    for table in ("jobs", "attempts", "inbox", "events"):
+        lone.sql(f"truncate restante.{table}")
     expect([lone.server], {"local_streams": 0, CONNECTED: 0, "pending_rows": 0})
     tenant = lone.tenant()
     yield tenant
