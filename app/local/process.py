@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import psutil
 
@@ -20,6 +20,16 @@ while read -r line; do paused=$line; done
 kill -s "$2" -- "-$1"
 kill -s CONT -- "-$1" $paused
 """
+
+
+class Child(Protocol):
+    """What is used of `subprocess.Popen`."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float, /) -> int: ...
+    def send_signal(self, number: int, /) -> None: ...
 
 
 class Process:
@@ -47,7 +57,7 @@ class Process:
         self.env = env
         self.name = name or Path(self.command[0]).name
         self._options = popen_options
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self._guard: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -85,17 +95,7 @@ class Process:
             raise RuntimeError(f"{self.name} is already running")
         self._dismiss_guard()
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        # Sessions of their own keep a terminal's Ctrl-C away: the parent stops them in order.
-        with self.log.open("ab") as log:
-            self._child = subprocess.Popen(
-                self.command,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                **self._options,
-            )
+        self._child = self._spawn()
         farewell = self.orphan_signal.name.removeprefix("SIG")
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", GUARD, "guard", str(self._child.pid), farewell],
@@ -162,6 +162,19 @@ class Process:
 
     def resume(self) -> None:
         _signal(self._family(), signal.SIGCONT)
+
+    def _spawn(self) -> Child:
+        # Sessions of their own keep a terminal's Ctrl-C away: the parent stops them in order.
+        with self.log.open("ab") as log:
+            return subprocess.Popen(
+                self.command,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                **self._options,
+            )
 
     def _family(self) -> list[psutil.Process]:
         if self._child and self.running:

@@ -14,7 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from psycopg.rows import dict_row
 
 from app.local.ports import free_port
-from app.local.services import RESTANTE, Server, Worker, environment
+from app.local.services import RESTANTE, environment
+from lab.forking import Server, Worker
 from lab.proxy import Proxy
 from tests.harness.tenant import Tenant
 
