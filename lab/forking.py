@@ -1,4 +1,4 @@
-"""`restante serve` and `restante worker`, forked from a process that has done their imports.
+"""Restante's commands, forked from a process that has done their imports.
 
 Importing takes a second or more, and the tests start hundreds of these. Each is still a process
 of its own, with its own environment, log, session and exit code.
@@ -8,8 +8,10 @@ import contextlib
 import multiprocessing.connection
 import os
 import runpy
+import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,25 +25,24 @@ FORKS.set_forkserver_preload(["app.cli.main", "app.server", "worker.process", __
 READING = threading.Lock()
 
 
-def _become(module: str, arguments: Sequence[str], env: Mapping[str, str], log: Path) -> None:
+def _become(command: Sequence[str], env: Mapping[str, str], stdout: Path, stderr: Path) -> None:
     os.setsid()
-    with log.open("ab") as output:
-        os.dup2(output.fileno(), sys.stdout.fileno())
-        os.dup2(output.fileno(), sys.stderr.fileno())
+    for stream, path in ((sys.stdout, stdout), (sys.stderr, stderr)):
+        with path.open("ab") as file:
+            os.dup2(file.fileno(), stream.fileno())
     os.environ.clear()
     os.environ.update(env)
-    sys.argv = [module, *arguments]
-    runpy.run_module(module, run_name="__main__")
+    sys.argv = list(command)
+    runpy.run_module(command[0], run_name="__main__")
 
 
 class Fork:
-    """Like `subprocess.Popen` of `python -m module`."""
+    """Like `subprocess.Popen` of `python -m`: `command` is a module and its arguments."""
 
     def __init__(
-        self, module: str, arguments: Sequence[str], env: Mapping[str, str], log: Path
+        self, command: Sequence[str], env: Mapping[str, str], stdout: Path, stderr: Path
     ) -> None:
-        log.touch()
-        self._process = FORKS.Process(target=_become, args=(module, arguments, env, log))
+        self._process = FORKS.Process(target=_become, args=(command, env, stdout, stderr))
         with READING:
             self._process.start()
         assert self._process.pid
@@ -64,15 +65,35 @@ class Fork:
                 os.kill(self.pid, number)
 
 
+def run(
+    arguments: Sequence[str], env: Mapping[str, str], timeout: float = 60
+) -> subprocess.CompletedProcess[str]:
+    """Run a `restante` command to its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        stdout, stderr = Path(folder, "stdout"), Path(folder, "stderr")
+        child = Fork(["app.cli", *arguments], env, stdout, stderr)
+        try:
+            code = child.wait(timeout)
+        finally:
+            child.send_signal(signal.SIGKILL)
+        return subprocess.CompletedProcess(arguments, code, stdout.read_text(), stderr.read_text())
+
+
+def migrate(database_url: str) -> None:
+    done = run(["migrate"], services.environment(database_url=database_url))
+    assert done.returncode == 0, done.stderr
+
+
 class Server(services.Server):
     def _spawn(self) -> Child:
         if self._wrapped:
             return super()._spawn()
-        return Fork("app.cli", self.command[len(services.RESTANTE) :], self.env or {}, self.log)
+        arguments = self.command[len(services.RESTANTE) :]
+        return Fork(["app.cli", *arguments], self.env or {}, self.log, self.log)
 
 
 class Worker(services.Worker):
     def _spawn(self) -> Child:
         if self._wrapped:
             return super()._spawn()
-        return Fork("worker", [str(self.metrics_port)], self.env or {}, self.log)
+        return Fork(["worker", str(self.metrics_port)], self.env or {}, self.log, self.log)

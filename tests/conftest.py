@@ -6,8 +6,8 @@ import secrets
 import pytest
 
 from app.local import programs
-from app.local.services import migrate
 from app.local.stores import Postgres, Valkey, scratch_folder
+from lab.forking import migrate
 from lab.sse import raise_file_limit
 from tests.harness import Deployment, require
 from tests.harness.deployment import execute
@@ -144,7 +144,8 @@ def browser():
     """
     from playwright.sync_api import sync_playwright
 
-    path = require("chromium", "chromium-browser", "google-chrome")
+    # The headless shell is the same engine without a window's furniture, and much lighter.
+    path = require("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
         yield browser

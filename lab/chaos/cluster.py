@@ -11,10 +11,11 @@ from typing import Any
 import jwt
 import psycopg
 
+from app.local import services
 from app.local.ports import HOST
 from app.local.process import Process
-from app.local.services import PYTHON, Server, Worker, migrate
 from app.local.stores import Postgres, Valkey, unprivileged
+from lab.forking import Server, Worker, migrate
 from lab.proxy import Proxy
 
 GATEWAYS = ("gateway-a", "gateway-b", "gateway-c")
@@ -40,8 +41,8 @@ SETTINGS: dict[str, Any] = {
 }
 
 
-class BrokenGateway(Server):
-    program = (*PYTHON, str(Path(__file__).with_name("broken_gateway.py")), "serve")
+class BrokenGateway(services.Server):
+    program = (*services.PYTHON, str(Path(__file__).with_name("broken_gateway.py")), "serve")
 
 
 class Cluster(contextlib.ExitStack):

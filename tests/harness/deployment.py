@@ -2,7 +2,6 @@ import contextlib
 import functools
 import json
 import secrets
-import subprocess
 import time
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
@@ -14,8 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from psycopg.rows import dict_row
 
 from app.local.ports import free_port
-from app.local.services import RESTANTE, environment
-from lab.forking import Server, Worker
+from app.local.services import environment
+from lab.forking import Server, Worker, run
 from lab.proxy import Proxy
 from tests.harness.tenant import Tenant
 
@@ -107,16 +106,9 @@ class Deployment:
     def env(self, **settings):
         return environment(**{**self.settings, **settings})
 
-    def run(self, *arguments, input="", timeout=60, **settings):
+    def run(self, *arguments, **settings):
         """Run a `restante` command to its end, and return the `CompletedProcess`."""
-        return subprocess.run(
-            [*RESTANTE, *map(str, arguments)],
-            env=self.env(**settings),
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        return run([*map(str, arguments)], self.env(**settings))
 
     def tenant(self, name=None):
         """Callers in a fresh tenant, or in the named one."""

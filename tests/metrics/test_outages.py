@@ -86,23 +86,24 @@ def highest_for_a_while(server, name):
     return max(seen)
 
 
-def test_ten_thousand_jobs_age_with_workers_off_and_drain_when_one_starts(lone, tenant):
+@pytest.mark.parametrize("jobs", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_jobs_age_with_workers_off_and_drain_when_one_starts(lone, tenant, jobs):
     before = scrape(lone.server)
     tenant.sql(
-        """select count(*) from generate_series(1, 10000) n,
+        """select count(*) from generate_series(1, %s) n,
         restante.write_event(%s, 'note', array['r' || n], '{}', 3600)""",
-        [tenant.name],
+        [jobs, tenant.name],
     )
-    expect([lone.server], {"outbox_jobs:fanout": 10_000, "pending_rows": 10_000})
+    expect([lone.server], {"outbox_jobs:fanout": jobs, "pending_rows": jobs})
     first = wait_above(lone.server, "oldest_job_seconds:fanout", 0)
     wait_above(lone.server, "oldest_job_seconds:fanout", first + 0.3)
-    expect([lone.server], {"events_created_total": 10_000}, before, timeout=60)
+    expect([lone.server], {"events_created_total": jobs}, before, timeout=60)
 
     worker = lone.worker(worker_concurrency=64)
 
     expect([lone.server], {"outbox_jobs:fanout": 0, "oldest_job_seconds:fanout": 0}, timeout=150)
-    assert count(lone.sql, "attempts where error is null") == 10_000
-    expect([worker], {"attempts_total:succeeded": 10_000})
+    assert count(lone.sql, "attempts where error is null") == jobs
+    expect([worker], {"attempts_total:succeeded": jobs})
 
 
 def test_failing_jobs_show_as_retrying_then_as_exhausted_and_no_longer_as_waiting(lone, tenant):
