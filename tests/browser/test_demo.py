@@ -28,6 +28,7 @@ def test_a_sleeper_catches_up_and_the_funnel_fills_as_the_crowd_connects(dev, pa
     def stage(name):
         return page.locator(f"[data-stage={name}] b")
 
+    page.emulate_media(reduced_motion="reduce")  # Without a GPU, animation is most of the work.
     complaints = []
     page.on("pageerror", lambda error: complaints.append(error))
     page.on("console", lambda message: complaints.append(message))
