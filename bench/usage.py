@@ -16,6 +16,16 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
+def family_cpu_seconds(pid: int) -> float:
+    """Coarse, but counts children that have ended, such as Postgres's vacuum workers."""
+    parent, total = psutil.Process(pid), 0.0
+    for process in (parent, *parent.children()):
+        with suppress(psutil.NoSuchProcess):
+            used = process.cpu_times()
+            total += used.user + used.system + used.children_user + used.children_system
+    return total
+
+
 def memory_kib(pid: int) -> float:
     """Shared pages count in proportion. Mapped files do not: others change our share."""
     parent, total = psutil.Process(pid), 0

@@ -15,7 +15,7 @@ from bench.lab import Lab
 from bench.results import Result
 from bench.servers.restante import Restante
 from bench.streams import Crowd, Stream
-from bench.usage import memory_kib
+from bench.usage import family_cpu_seconds, memory_kib
 
 ASLEEP_SHARE = 0.2
 POLLS_PER_SLEEP = 2
@@ -116,6 +116,12 @@ def record_growth(server: Restante, result: Result) -> None:
         result.add(f"size of {table}", server.name, size / 2**20, "MiB")
 
 
+def postgres_totals(server: Restante) -> tuple[float, float]:
+    """Seconds of CPU and bytes of WAL so far."""
+    wal = server.value("select pg_current_wal_lsn() - '0/0'")
+    return family_cpu_seconds(server.postgres.pid), float(wal)
+
+
 def check_subscriptions(server: Restante, result: Result) -> None:
     # A gateway that is starting or stopping may or may not be subscribed at this moment.
     fewest, count = len(server.gateways), server.subscriptions()
@@ -166,20 +172,25 @@ async def soak(lab: Lab, result: Result) -> None:
     server = await lab.restante()
     people = Participants(server, lab.options.streams, result)
     await server.grow_to(2)
+    cpu_before, wal_before = postgres_totals(server)
     try:
         await play(lab, server, people, result)
     finally:
         people.leave()
+    cpu, wal = postgres_totals(server)
     expected = list(people.published)
+    rows = len(expected) * len(people.recipients)
     lost = sum(len({*expected} - {*stream.labels}) for stream in people.crowd.streams)
     result.add("losses", server.name, lost, "events")
     if lost:
-        raise BenchError(f"{lost} of {len(expected) * len(people.recipients)} events were lost")
+        raise BenchError(f"{lost} of {rows} events were lost")
     people.crowd.check(lambda _: expected)
     server.check_acks(people.recipients)
     for ms in people.slowest.values():
         result.add("publish to last client", server.name, ms)
     result.add("streams ended by a gateway", server.name, people.reconnects, "streams")
+    result.add("Postgres CPU per inbox row", server.name, (cpu - cpu_before) * 1e6 / rows, "µs")
+    result.add("WAL per inbox row", server.name, (wal - wal_before) / rows, "bytes")
     growth = [
         f"{series.measure} {series.samples[0]:.1f} to {series.samples[-1]:.1f}"
         for series in result.series
