@@ -39,8 +39,8 @@ def refusal(*arguments, **settings):
     return line
 
 
-@pytest.mark.timeout(600)  # Four starts in a row.
-def test_the_printed_commands_work_and_data_outlives_ctrl_c_and_kill_9(folder):
+@pytest.mark.timeout(300)  # Two starts in a row.
+def test_the_printed_commands_work_and_data_outlives_ctrl_c(folder):
     with Dev(folder, allowed_origins=ORIGIN, database_url=f"postgres://{HOST}:1/unused") as dev:
         assert "Ignoring RESTANTE_DATABASE_URL" in dev.output()
         assert "for 2 recipients" in dev.paste("close")
@@ -77,16 +77,6 @@ def test_the_printed_commands_work_and_data_outlives_ctrl_c_and_kill_9(folder):
         assert [child for child in children if alive(child)] == []
         assert dev.output().endswith("Press Ctrl-C to stop.\n")
 
-    with Dev(folder, dev.port) as dev:
-        children = family(dev)
-        os.kill(dev.pid, signal.SIGKILL)
-        dev.wait()
-
-    with Dev(folder, dev.port) as dev:
-        assert wait_gone(children)
-        # As in a power cut: nothing gets to tidy up.
-        dev.kill()
-
     with Dev(folder, dev.port) as dev, Stream(dev.url, bo) as stream:
         assert stream.event().data == first
 
@@ -96,6 +86,25 @@ def test_the_printed_commands_work_and_data_outlives_ctrl_c_and_kill_9(folder):
         assert dev.wait() == 1
         assert "Error: the worker ended with code -9" in dev.output()
         assert [child for child in children if alive(child)] == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)  # Three starts in a row.
+def test_it_starts_again_with_its_data_after_kill_9(scratch):
+    folder = scratch / "killed"
+    with Dev(folder) as dev:
+        dev.paste("close")
+        children = family(dev)
+        os.kill(dev.pid, signal.SIGKILL)
+        dev.wait()
+
+    with Dev(folder, dev.port) as dev:
+        assert wait_gone(children)
+        # As in a power cut: nothing gets to tidy up.
+        dev.kill()
+
+    with Dev(folder, dev.port) as dev:
+        assert "poll.closed  poll-1" in dev.paste("listen", "--count 1")
 
 
 def test_ctrl_c_during_the_first_download_ends_quietly(tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 
 import psutil
+import pytest
 
 from tests.core.rows import seqs, states
 from tests.harness import AsyncStream, StreamEnded, async_wait_for, wait_for
@@ -27,6 +28,7 @@ def resume(tenant, stream, total, **options):
     return seen, seqs(rest)
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_is_aborted_and_loses_and_delays_nothing(deployment):
     with deployment.together():
         server = deployment.serve(stall_timeout=2)
