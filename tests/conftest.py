@@ -120,8 +120,9 @@ def private_deployment(deploy):
         yield deployment
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_deployment(deploy):
+    """Not kept for the session: with short intervals, idling costs more than starting again."""
     with deploy() as deployment:
         with deployment.together():
             deployment.serve(node_id="shared")
@@ -131,7 +132,7 @@ def shared_deployment(deploy):
 
 @pytest.fixture
 def service(shared_deployment):
-    """A fresh `Tenant` on one server and one worker that the whole session shares."""
+    """A fresh `Tenant` on one server and one worker that the module shares."""
     with contextlib.closing(shared_deployment.tenant()) as tenant:
         yield tenant
 

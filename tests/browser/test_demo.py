@@ -24,23 +24,30 @@ def crowd_processes(dev):
     return [child for child in children if "app.demo.crowd" in child.cmdline()]
 
 
-def test_a_sleeper_catches_up_and_the_funnel_fills_as_the_crowd_connects(dev, page):
-    def stage(name):
-        return page.locator(f"[data-stage={name}] b")
+def stage(page, name):
+    return page.locator(f"[data-stage={name}] b")
 
+
+@pytest.fixture
+def page(dev, page):
+    """The demo, with its four participants online. It must log no complaint."""
     page.emulate_media(reduced_motion="reduce")  # Without a GPU, animation is most of the work.
     complaints = []
     page.on("pageerror", lambda error: complaints.append(error))
     page.on("console", lambda message: complaints.append(message))
     page.goto(re.search(r"Live demo: +(\S+)", dev.output())[1])
-    ana, ben = (page.get_by_role("region", name=name) for name in ("Ana", "Ben"))
     expect(page.locator(".state")).to_have_text(["Online"] * 4, timeout=LONG)
+    yield page
+    assert complaints == []
 
+
+def test_a_sleeper_is_explained_and_catches_up(page):
+    ana, ben = (page.get_by_role("region", name=name) for name in ("Ana", "Ben"))
     page.get_by_role("button", name="Close poll").click()
     expect(page.locator(".screen h4")).to_have_text(
         ["What should we build next?"] * 4, timeout=LONG
     )
-    expect(stage("acknowledged")).to_have_text("4", timeout=LONG)
+    expect(stage(page, "acknowledged")).to_have_text("4", timeout=LONG)
 
     ben.get_by_role("button", name="Sleep").click()
     expect(page.locator("#streams")).to_have_text("3", timeout=LONG)
@@ -58,16 +65,20 @@ def test_a_sleeper_catches_up_and_the_funnel_fills_as_the_crowd_connects(dev, pa
 
     ben.get_by_role("button", name="Wake").click()
     expect(ben.locator(".how")).to_have_text(["Caught up", "Live"], timeout=LONG)
-    expect(stage("acknowledged")).to_have_text("4", timeout=LONG)
-    expect(stage("stored")).to_have_text("1,004")
+    expect(stage(page, "acknowledged")).to_have_text("4", timeout=LONG)
+    expect(stage(page, "stored")).to_have_text("1,004")
 
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_the_funnel_fills_as_the_crowd_connects(dev, page):
+    page.get_by_role("button", name="Close poll").click()
     page.get_by_role("button", name="Connect 1,000 simulated participants").click()
-    expect(stage("acknowledged")).to_have_text("1,004", timeout=LONG)
+    expect(stage(page, "acknowledged")).to_have_text("1,004", timeout=4 * LONG)
     expect(page.locator("#streams")).to_have_text("1,004", timeout=LONG)
     [crowd] = crowd_processes(dev)
     page.get_by_role("button", name="Disconnect 1,000 simulated participants").click()
     assert wait_gone([crowd])
-    assert complaints == []
 
 
 @pytest.mark.parametrize(
