@@ -16,6 +16,7 @@ def test_the_promise_holds_through_one_fault_of_every_kind(tmp_path):
     assert report.totals["`expired` gaps"] and report.totals["`unknown_cursor` gaps"]
 
 
+@pytest.mark.slow
 def test_a_gateway_that_drops_writes_is_caught(tmp_path):
     options = dataclasses.replace(SIZES["short"], faults=0, patience=1, broken_gateway=True)
     report = judge(run(options, tmp_path))

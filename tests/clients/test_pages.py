@@ -70,7 +70,13 @@ def run_shell(code):
 
 
 @pytest.mark.parametrize(
-    "page", ["python.md", "terminal.md", "integrating.md", "moving-from-redis.md"]
+    "page",
+    [
+        "python.md",
+        pytest.param("terminal.md", marks=pytest.mark.slow),
+        "integrating.md",
+        "moving-from-redis.md",
+    ],
 )
 def test_the_examples_print_what_the_page_shows(site, page):
     follow(page, site)

@@ -123,6 +123,7 @@ def test_processes_whose_postgres_falls_silent_reconnect_and_still_end_on_sigter
     assert (gateway.wait(10), worker.wait(10)) == (0, 0)
 
 
+@pytest.mark.slow
 def test_clocks_that_are_30_minutes_off_change_nothing(deployment):
     def skewed(offset):
         return [require("faketime"), "--exclude-monotonic", "-f", offset]

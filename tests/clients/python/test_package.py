@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness import PUBLISH
 
 PACKAGE = Path(__file__).parents[3] / "clients" / "python"
@@ -40,6 +42,7 @@ def run(*command, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_it_installs_works_and_type_checks_without_the_service_installed(service, tmp_path):
     uv, python = (sys.executable, "-m", "uv"), "venv/bin/python"
     run(*uv, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
