@@ -66,20 +66,25 @@ def test_a_full_node_sends_new_streams_away_until_it_has_room(tenant):
 
 
 def test_a_busy_database_gives_503s_while_streams_go_on(small, tenant):
+    def publish(number):
+        headers = {"Idempotency-Key": f"key-{number}"}
+        return tenant.post("/v1/events", BODY, headers=headers, timeout=10)
+
     tenant.publish(["ana"])
     stream = tenant.stream("bo")
     blocker = small.connect()
     blocker.execute("select from restante.heads where tenant = %s for update", [tenant.name])
     with ThreadPoolExecutor(12) as pool:
-        calls = [pool.submit(tenant.post, "/v1/events", BODY, timeout=10) for _ in range(12)]
+        calls = [pool.submit(publish, number) for number in range(12)]
         tenant.sql("select restante.write_event(%s, 't', '{bo}', '{}', 60)", [tenant.name])
         assert seqs([stream.event(5)]) == [1]
         answers = [call.result() for call in calls]
     assert {(a.status_code, a.headers["retry-after"]) for a in answers} == {(503, "1")}
     assert {answer.json()["code"] for answer in answers} == {"overloaded", "unavailable"}
     blocker.rollback()
-    tenant.publish(["ana"])
-    assert count(tenant, "events") == 3
+    # A write can still be under way when its caller gets the 503, so only a repeat settles it.
+    assert all(publish(number).is_success for number in range(12))
+    assert count(tenant, "events") == 2 + 12
 
 
 def test_slow_and_unfinished_requests_time_out(small, tenant):
