@@ -63,6 +63,15 @@ async def test_a_claim_of_the_oldest_jobs_reads_only_those(outbox, queue):
     assert [job.tenant for job in claimed] == ["hog", "hog"]
 
 
+async def test_a_poll_reads_one_job_of_each_queue(outbox):
+    async with outbox.watched() as (database, touches):
+        # The index also leads to jobs that the tests above have claimed.
+        await jobs.poll_queues(database, Queue, actors=["remind"])
+        with touches.at_most(2 * len(Queue)):
+            found = await jobs.poll_queues(database, Queue, actors=["remind"])
+    assert found == [(queue, True, False) for queue in Queue]
+
+
 async def test_queueing_and_claiming_a_fan_out_read_only_its_first_chunk(outbox):
     audience = Audience(poll(outbox))
     async with outbox.watched() as (database, touches):
@@ -103,6 +112,8 @@ async def test_a_lapsed_job_is_found_among_those_that_are_held(outbox):
     async with outbox.watched() as (database, touches):
         [held] = await claim(database, Queue.FANOUT, Slots(1, 1))
         await jobs.renew_leases(database, [held], lease=-1)
+        [waiting] = await jobs.poll_queues(database, [Queue.FANOUT], actors=[])
+        assert waiting.lapsed
         with touches.at_most(5):
             [taken] = await jobs.claim_lapsed_job(database, Queue.FANOUT, **CLAIM)
             assert not await jobs.claim_lapsed_job(database, Queue.FANOUT, **CLAIM)

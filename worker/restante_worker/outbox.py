@@ -1,7 +1,6 @@
 """This worker's side of one queue of the outbox: the jobs it holds, from claim to settlement."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Collection
 from queue import SimpleQueue
@@ -9,16 +8,15 @@ from queue import SimpleQueue
 from restante.domain.queues import Queue
 from restante.runtime import metrics
 from restante.runtime.logs import log
-from restante.runtime.loops import repeat, wait_at_most
+from restante.runtime.loops import repeat
 from restante.settings import Settings
 from restante.store import jobs
 from restante.store.database import Database
-from restante.store.jobs import Job, Outcome, Slots
+from restante.store.jobs import Job, Outcome, Slots, Waiting
 from restante_worker.run import opening_limits
 
 # Jobs that only await their settlement need no slot, but are bounded too.
 MAX_HELD = 1000
-LAPSE_CHECKS_PER_LEASE = 10
 # A queue stops being quiet when one claim finds this many jobs.
 NOT_QUIET = 2
 
@@ -47,7 +45,7 @@ class Outbox:
         self._running: Counter[str] = Counter()
         self._ended: list[Outcome] = []
         self._first_tenant = ""
-        self._next_lapse_check = 0.0
+        self._may_have_lapsed = True
         self._wake = asyncio.Event()
         self._has_ended = asyncio.Event()
         self._all_settled = asyncio.Event()
@@ -57,6 +55,11 @@ class Outbox:
 
     def wake(self) -> None:
         self._wake.set()
+
+    def polled(self, waiting: Waiting) -> None:
+        self._may_have_lapsed |= waiting.lapsed
+        if waiting.due or waiting.lapsed:
+            self.wake()
 
     def settle(self, outcome: Outcome) -> None:
         """From any thread. The job stays held, and its lease renewed, until the write commits."""
@@ -105,19 +108,18 @@ class Outbox:
         # A claim costs as much as several small jobs, so under load the next one waits to be full.
         if claimed > 1 or self._running.total() >= self._shared_slots:
             await asyncio.sleep(self._settings.batch_window)
-        await wait_at_most(self._wake, self._settings.job_poll_interval)
+        await self._wake.wait()
+        self._wake.clear()
 
     async def _claim_lapsed(self) -> None:
         """One at a time, so that a job that kills workers takes no other down with it."""
-        if time.monotonic() < self._next_lapse_check or self._holds_lapsed() or not self._room():
+        if not self._may_have_lapsed or self._holds_lapsed() or not self._room():
             return
-        lease = self._settings.job_lease
         found = await jobs.claim_lapsed_job(
-            self._database, self.queue, actors=self._actors, lease=lease
+            self._database, self.queue, actors=self._actors, lease=self._settings.job_lease
         )
         self._start(found)
-        if not found:
-            self._next_lapse_check = time.monotonic() + lease / LAPSE_CHECKS_PER_LEASE
+        self._may_have_lapsed = bool(found)
 
     async def _claim_oldest(self) -> int:
         most = min(NOT_QUIET, self._shared_slots)

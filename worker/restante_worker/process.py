@@ -17,6 +17,7 @@ from restante.runtime.loops import Loops, exit_after, repeat
 from restante.runtime.metrics import WORKER, serve_metrics
 from restante.settings import Settings
 from restante.store.database import Database
+from restante.store.jobs import poll_queues
 from restante.store.schema import require_current
 from restante_worker.actors import broker, declare_all
 from restante_worker.outbox import Outbox
@@ -26,6 +27,8 @@ from restante_worker.run import Resources
 RECEIPT_SLOTS = 3
 OTHER_SLOTS = 8
 THREAD_CHECK_SECONDS = 1
+# An idle thread wakes only to see whether to stop, and ours end with the process.
+THREAD_IDLE_MS = 60_000
 
 
 async def work(settings: Settings, metrics_port: int | None) -> None:
@@ -43,7 +46,8 @@ async def work(settings: Settings, metrics_port: int | None) -> None:
     registry = Registry(redis, settings.registry_lease)
     broker.attach(Resources(settings, database, redis, registry), outboxes)
     # A thread for every slot, so that no queue's jobs wait for another's.
-    threads = dramatiq.Worker(broker, worker_threads=sum(outbox.slots for outbox in outboxes))
+    slots = sum(outbox.slots for outbox in outboxes)
+    threads = dramatiq.Worker(broker, worker_threads=slots, worker_timeout=THREAD_IDLE_MS)
     logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_is_unexpected)
     threads.start()
 
@@ -51,7 +55,14 @@ async def work(settings: Settings, metrics_port: int | None) -> None:
         if await wait_for_wakeup(redis):
             by_queue[Queue.FANOUT].wake()
 
+    async def poll() -> None:
+        """One statement for all queues, so that an idle one costs next to nothing."""
+        await asyncio.sleep(settings.job_poll_interval)
+        for waiting in await poll_queues(database, by_queue, actors=broker.get_declared_actors()):
+            by_queue[Queue(waiting.queue)].polled(waiting)
+
     loops = Loops()
+    loops.start(repeat("polls", poll, settings.fault_pause))
     loops.start(repeat("wake-ups", pass_on_wakeup, settings.fault_pause), _watch(threads))
     for outbox in outboxes:
         loops.start(outbox.run_claims(), outbox.run_renewals(), outbox.run_settlements())
@@ -71,7 +82,7 @@ async def work(settings: Settings, metrics_port: int | None) -> None:
 
 
 def _open_outboxes(settings: Settings, database: Database) -> dict[Queue, Outbox]:
-    """Only for queues that have an actor, so that no empty one is polled."""
+    """Only for queues that have an actor."""
     slots = {
         Queue.FANOUT: settings.worker_concurrency,
         Queue.RECEIPTS: RECEIPT_SLOTS,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from restante.domain.queues import Queue
-from restante.store.database import Database, lines
+from restante.store.database import IN_INDEX_ORDER, Database, lines
 from restante.store.fanout import Audience, OpeningLimits, opening_of
 
 LAPSED = "the worker stopped before it finished"
@@ -49,6 +49,14 @@ class Slots(NamedTuple):
     first_tenant: str = ""
 
 
+class Waiting(NamedTuple):
+    """Whether a queue has a job that is due, and one whose lease has lapsed."""
+
+    queue: str
+    due: bool
+    lapsed: bool
+
+
 class Reach(msgspec.Struct):
     """Whom one attempt of a fan-out reached."""
 
@@ -79,13 +87,23 @@ values (
 )"""
 
 # An actor that this release lacks is left for a worker of the release that sent to it.
-_RUNNABLE = """queue = %(queue)s and run_at <= statement_timestamp()
+_READY = """run_at <= statement_timestamp()
     and (actor is null or actor = any(string_to_array(%(actors)s, chr(10))))"""
+_RUNNABLE = f"queue = %(queue)s and {_READY}"
 # Worded as jobs_due_by_tenant is, so that no other index will do.
 _DUE = f"restante.jobs where coalesce(leased_at, exhausted_at) is null and {_RUNNABLE}"
 _LEASE = """attempts = attempts + 1, leased_at = clock_timestamp(),
     run_at = clock_timestamp() + make_interval(secs => %(lease)s)"""
 _JOB = "id, attempts, tenant, message::text, event_id::text, from_slot, only_pending"
+
+_OLDEST = f"queue = polled.queue and {_READY} order by run_at limit 1"
+POLL_QUEUES = f"""
+select queue, (
+    select true from restante.jobs where leased_at is null and exhausted_at is null and {_OLDEST}
+) is not null as due, (
+    select true from restante.jobs where leased_at is not null and {_OLDEST}
+) is not null as lapsed
+from string_to_table(%(queues)s, chr(10)) as polled (queue)"""
 
 # `waiting` steps from each tenant to the next, so one's backlog costs the others nothing.
 _CLAIM_DUE = f"""
@@ -229,6 +247,13 @@ async def insert_job(
     }
     nobody = {"event_id": None, "from_slot": 0, "only_pending": False}
     await database.execute(INSERT_JOB, job | (audience._asdict() if audience else nobody))
+
+
+async def poll_queues(
+    database: Database, queues: Iterable[Queue], *, actors: Iterable[str]
+) -> list[Waiting]:
+    parameters = {"queues": lines(queues), "actors": lines(actors)}
+    return await database.fetch(Waiting, POLL_QUEUES, parameters, settings=IN_INDEX_ORDER)
 
 
 async def claim_due_jobs(
