@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import hiredis
 from redis import ReadOnlyError, ResponseError
 from redis.asyncio import (
     BlockingConnectionPool,
@@ -54,7 +55,7 @@ class Pool(BlockingConnectionPool):
         try:
             connection = await self.get_connection()  # type: ignore[no-untyped-call]
             try:
-                await connection.send_packed_command(connection.pack_commands(commands))
+                await connection.send_packed_command(b"".join(map(_packed, commands)))
                 answers = [await self._read_answer(connection, verb) for verb, *_ in commands]
             except BaseException:
                 # Answers may still be on their way, and would be taken for the next caller's.
@@ -81,6 +82,13 @@ class Pool(BlockingConnectionPool):
         # Not `disconnect`, which waits for a frozen server to answer the end of TLS.
         for connection in list(self._get_free_connections()):
             await connection.disconnect(nowait=True)
+
+
+def _packed(command: Command) -> bytes:
+    """redis-py first passes each argument through Python three times, and ours have thousands."""
+    verb, *arguments = command
+    packed: bytes = hiredis.pack_command((*str(verb).split(), *arguments))
+    return packed
 
 
 def _is_read_only_error(answer: object) -> bool:

@@ -31,18 +31,15 @@ _UNREGISTER = "for _, key in ipairs(KEYS) do redis.call('HDEL', key, ARGV[1]) en
 # ARGV: now. Each field has its own deadline, because a live node keeps the whole key from
 # expiring, a dead node's field included.
 _LOOK_UP = """
-local now = tonumber(ARGV[1])
-local nodes = {}
-for index, key in ipairs(KEYS) do
-    local leases = redis.call('HGETALL', key)
+local now, keys, call, nodes = tonumber(ARGV[1]), KEYS, redis.call, {}
+for index = 1, #keys do
+    local leases = call('HGETALL', keys[index])
     for field = 1, #leases, 2 do
         local node = leases[field]
-        if tonumber(leases[field + 1]) > now then
-            nodes[node] = nodes[node] or {}
-            table.insert(nodes[node], index - 1)
-        else
-            redis.call('HDEL', key, node)
-        end
+        local held = nodes[node]
+        if leases[field + 1] + 0 <= now then call('HDEL', keys[index], node)
+        elseif held then held[#held + 1] = index - 1
+        else nodes[node] = {index - 1} end
     end
 end
 return cjson.encode(nodes)"""
