@@ -121,7 +121,7 @@ class Settings(BaseSettings):
     # Worker
     worker_concurrency: Count = 32
     batch_window: Annotated[float, Field(ge=0, le=1)] = 0.01
-    fanout_chunk_size: Count = 500
+    fanout_chunk_size: Count = 1250
     job_lease: Seconds = 10
     job_poll_interval: Seconds = 0.25
     job_max_attempts: Count = 20

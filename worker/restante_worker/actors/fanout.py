@@ -16,6 +16,8 @@ from restante_worker.run import Run, current_run, opening_limits
 
 # However many large events a tenant has under way, Redis and Postgres see two chunks at a time.
 _chunk_lines = Lines(2)
+# A chunk is ready in about the time that a gateway takes to write one of a third its size.
+GROWTH = 3
 
 
 @dramatiq.actor(actor_name=Queue.FANOUT, queue_name=Queue.FANOUT)
@@ -34,7 +36,7 @@ async def fan_out(event_id: str, from_slot: int = 0, only_pending: bool = False)
     span = run.begin_span("fan-out", "CONSUMER", opening.traceparent)
     chunk, size = opening.chunk, limits.chunk_size
     while chunk and len(chunk.recipients) == size:
-        size = run.settings.fanout_chunk_size
+        size = min(size * GROWTH, run.settings.fanout_chunk_size)
         async with _chunk_lines.turn(opening.event.tenant, deadline=math.inf):
             after, personal = chunk.recipients[-1], opening.pushes_personal
             following = asyncio.create_task(
