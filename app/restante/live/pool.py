@@ -87,8 +87,8 @@ class Pool(BlockingConnectionPool):
 def _packed(command: Command) -> bytes:
     """redis-py first passes each argument through Python three times, and ours have thousands."""
     verb, *arguments = command
-    packed: bytes = hiredis.pack_command((*str(verb).split(), *arguments))
-    return packed
+    # Its stub allows a tuple of only one.
+    return hiredis.pack_command((*str(verb).split(), *arguments))  # type: ignore[arg-type]
 
 
 def _is_read_only_error(answer: object) -> bool:
