@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from itertools import islice
-from operator import itemgetter
 
 from restante.domain.cursors import Position
 from restante.domain.errors import Unavailable
@@ -12,7 +11,7 @@ from restante.domain.replay import Gap, Page, steps
 from restante.gateway import frames
 from restante.gateway.notifications import Loaded, Notifications
 from restante.gateway.receipts import Receipts
-from restante.gateway.stream import Stream
+from restante.gateway.stream import WRITES_AT_ONCE, Stream, write_each
 from restante.gateway.stream_table import StreamTable
 from restante.runtime import metrics
 from restante.runtime.logs import log
@@ -112,32 +111,48 @@ class CatchUp:
 
     def _serve(self, streams: list[Stream], pages: list[Page], loaded: Loaded) -> None:
         now = self._database.clock.now()
-        receipts: list[Receipt] = []
-        starved = []
-        for stream, page in zip(streams, pages, strict=True):
-            if stream.closed or stream.paused:
-                continue
-            if stream.expires_at <= now:
-                self._table.close(stream, "token_expired")
-                continue
-            before = stream.position
-            receipts += self._write(stream, page, loaded, now)
-            self._served(stream)
-            if stream.position != page.head:
-                self.add(stream)
-                if stream.position == before and stream in self._queue:
-                    starved.append(stream)
-            elif not (stream in self._queue or stream.closed):
-                # It would be queued if a push had come since the snapshot.
-                stream.live = True
+        written: Counter[str] = Counter()
+        starved: list[Stream] = []
+        for start in range(0, len(streams), WRITES_AT_ONCE):
+            part = slice(start, start + WRITES_AT_ONCE)
+            served = [
+                (stream, stream.position, page)
+                for stream, page in zip(streams[part], pages[part], strict=True)
+                if self._may_write(stream, now)
+            ]
+            writes = {
+                stream: self._advance(stream, page, loaded, now) for stream, _, page in served
+            }
+            texts = {stream: text for stream, (text, _) in writes.items() if text}
+            unsent = set(write_each(texts, now))
+            for stream, before, page in served:
+                _, receipts = writes[stream]
+                (stream.hold if stream in unsent else self._receipts.add)(receipts)
+                self._served(stream)
+                if stream.position != page.head:
+                    self.add(stream)
+                    if stream.position == before and stream in self._queue:
+                        starved.append(stream)
+                elif not (stream in self._queue or stream.closed):
+                    # It would be queued if a push had come since the snapshot.
+                    stream.live = True
+            written.update([receipt[0] for _, receipts in writes.values() for receipt in receipts])
         # Those whose events missed this round's budget go first in the next.
         for stream in reversed(starved):
             self._queue.move_to_end(stream, last=False)
-        metrics.REPLAYED_FRAMES.inc(len(receipts))
-        if written := dict(Counter(map(itemgetter(0), receipts))):
-            log.info("events replayed", node=self._node, streams_by_event_id=written)
+        metrics.REPLAYED_FRAMES.inc(written.total())
+        if written:
+            log.info("events replayed", node=self._node, streams_by_event_id=dict(written))
 
-    def _write(self, stream: Stream, page: Page, loaded: Loaded, now: float) -> list[Receipt]:
+    def _may_write(self, stream: Stream, now: float) -> bool:
+        if stream.expires_at <= now and not (stream.closed or stream.paused):
+            self._table.close(stream, "token_expired")
+        return not (stream.closed or stream.paused)
+
+    def _advance(
+        self, stream: Stream, page: Page, loaded: Loaded, now: float
+    ) -> tuple[bytes, list[Receipt]]:
+        """Moves the stream as far as one write goes, and gives that write's frames."""
         parts = []
         if stream.head_at_open is None:
             stream.head_at_open = page.head.seq
@@ -178,9 +193,4 @@ class CatchUp:
             self._page_sizes.pop(stream, None)
         if reached:
             stream.position = Position(*reached)
-        if parts:
-            if stream.write(b"".join(parts), now):
-                self._receipts.add(receipts)
-            else:
-                stream.hold(receipts)
-        return receipts
+        return b"".join(parts), receipts

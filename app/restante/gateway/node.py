@@ -1,4 +1,4 @@
-"""One gateway: admits streams, writes pushes to them, and runs the loops that keep them whole."""
+"""One gateway: admits streams, listens to its channel, and runs the loops that keep them whole."""
 
 import asyncio
 import contextlib
@@ -8,23 +8,23 @@ from itertools import chain
 
 from starlette.requests import Request
 
-from restante.domain.cursors import Inbox, Position
+from restante.domain.cursors import Inbox
 from restante.gateway import frames
 from restante.gateway.catch_up import CatchUp
 from restante.gateway.head_check import HeadCheck
 from restante.gateway.leases import Leases
-from restante.gateway.notifications import Loaded, Notification, Notifications
+from restante.gateway.notifications import Loaded, Notifications
 from restante.gateway.nudges import Nudges
 from restante.gateway.pending_age import PendingAge
+from restante.gateway.pushes import Pushes
 from restante.gateway.receipts import Receipts
 from restante.gateway.sessions.following import Following
-from restante.gateway.stream import Stream
+from restante.gateway.stream import Stream, write_each
 from restante.gateway.stream_table import StreamTable
 from restante.live import channels
-from restante.runtime import metrics
 from restante.runtime.logs import log
 from restante.runtime.loops import Loops, repeat
-from restante.runtime.tracing import Attribute, Span
+from restante.runtime.tracing import Span
 from restante.store.database import Database
 from restante.store.receipts import Receipt
 from restante.web.batchers import RECIPIENTS_PER_BATCH
@@ -62,6 +62,7 @@ class GatewayNode:
             self.notifications,
             self.following.resume,
         )
+        self._pushes = Pushes(services, node_id, self.table, self._receipts, self._catch_up)
         self._head_check = HeadCheck(settings, database, self.table, self._catch_up, self.following)
         self.leases = Leases(
             settings, services.registry, node_id, self.table, self._catch_up, self._head_check
@@ -144,7 +145,7 @@ class GatewayNode:
                 match message:
                     case channels.Push():
                         with Span("push", "CONSUMER", message.traceparent) as span:
-                            self._dispatch(message, span)
+                            self._pushes.dispatch(message, span)
                         self._head_check.pushed_at = time.monotonic()
                     case channels.ReadHint():
                         self._hint(message)
@@ -158,50 +159,6 @@ class GatewayNode:
                         self.following.attendance.restore()
                     case channels.Unreadable():
                         self._head_check.request()
-
-    def _dispatch(self, push: channels.Push, span: Span) -> None:
-        event, now = push.event, self._clock.now()
-        notification = Notification(event, push.result, self._settings.path_prefix)
-        unexpired = now < event.expires_at
-        receipts = []
-        written = duplicates = 0
-        entries = push.personal or [None] * len(push.seqs)
-        for recipient, seq, previous, personal in zip(
-            push.recipients, push.seqs, push.previous, entries, strict=True
-        ):
-            for stream in self.table.of((event.tenant, recipient)):
-                at_seq, at_event = stream.position
-                if (
-                    stream.live
-                    and at_seq == seq - 1
-                    # A restored database uses a seq again, but after a different event.
-                    and (at_event and at_event[-8:]) == previous
-                    and not stream.paused
-                    and unexpired
-                    and now < stream.expires_at
-                ):
-                    stream.position = Position(seq, event.id)
-                    written += 1
-                    receipt = event.id, now, recipient
-                    whole = stream.includes_results
-                    frame = notification.frame(stream.owner, seq, False, whole, personal)
-                    if stream.write(frame, now):
-                        receipts.append(receipt)
-                    else:
-                        stream.hold([receipt])
-                    continue
-                if stream.head_at_open is not None and seq <= (at_seq or 0):
-                    duplicates += 1
-                # Never skip a push: unless it is exactly where we stand, Postgres decides.
-                if (at_seq, at_event) != (seq, event.id):
-                    self._catch_up.add(stream)
-        self._receipts.add(receipts)
-        self._services.rush.note(event.tenant, push.recipients)
-        metrics.ROUTED_FRAMES.inc(written)
-        metrics.DUPLICATES.inc(duplicates)
-        routed: dict[str, Attribute] = {"event_id": event.id, "node": self.id, "streams": written}
-        span.note(**routed)
-        log.info("event routed", **routed, traceparent=span.traceparent)
 
     def _hint(self, hint: channels.ReadHint) -> None:
         for stream in self.table.of(Inbox(hint.tenant, hint.recipient)):
@@ -223,6 +180,7 @@ class GatewayNode:
         now = self._clock.now()
         self.nudges.send(now)
         quiet_since = now - min(settings.ping_interval, settings.stall_timeout)
+        pings = {}
         for stream in [
             stream
             for stream in self.table.streams
@@ -234,7 +192,8 @@ class GatewayNode:
                 if stream.written_at <= now - settings.stall_timeout:
                     self.table.close(stream, "stalled")
             elif stream.written_at <= now - settings.ping_interval:
-                stream.write(frames.PING, now)
+                pings[stream] = frames.PING
+        write_each(pings, now)
 
     async def _unregister(self) -> None:
         await self.leases.flush()

@@ -2,11 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol, cast
 
 from restante.domain.cursors import Cursor, Inbox, Position
 from restante.store.receipts import Receipt
+
+# For `write_each`. It bounds the memory of frames that are made before any is written.
+WRITES_AT_ONCE = 64
 
 
 class Holder(Protocol):
@@ -75,16 +78,7 @@ class Stream(asyncio.Protocol):
 
     def write(self, frames: bytes, now: float) -> bool:
         """Whether the socket took all of it. Only then has anything been delivered."""
-        transport = self._transport
-        if transport.is_closing():
-            return False
-        if self._chunked:
-            frames = b"%x\r\n%b\r\n" % (len(frames), frames)
-        if self._response_head:
-            frames, self._response_head = self._response_head + frames, b""
-        transport.write(frames)
-        self.written_at = now
-        return not (self.paused or transport.is_closing())
+        return not write_each({self: frames}, now)
 
     def hold(self, receipts: Sequence[Receipt]) -> None:
         """Keep the receipts of a write that the socket has not taken yet."""
@@ -114,3 +108,23 @@ class Stream(asyncio.Protocol):
             self.closed = True
             self.live = False
             self._holder.lost(self)
+
+
+def write_each(writes: Mapping[Stream, bytes], now: float) -> list[Stream]:
+    """Returns the streams whose socket did not take all of their frames.
+
+    The writes come in one run, because each leaves the processor's caches cold for Python.
+    """
+    ready = []
+    for stream, frames in writes.items():
+        if stream._transport.is_closing():
+            continue
+        if stream._chunked:
+            frames = b"%x\r\n%b\r\n" % (len(frames), frames)
+        if stream._response_head:
+            frames, stream._response_head = stream._response_head + frames, b""
+        stream.written_at = now
+        ready.append((stream._transport.write, frames))
+    for write, frames in ready:
+        write(frames)
+    return [stream for stream in writes if stream.paused or stream._transport.is_closing()]

@@ -1,7 +1,8 @@
 """Which streams of this node belong to which inbox."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 from restante.domain.cursors import Inbox
 from restante.gateway import frames
@@ -17,8 +18,12 @@ class StreamTable:
         self.streams: set[Stream] = set()
 
     def of(self, inbox: tuple[str, str]) -> Sequence[Stream]:
-        # A plain tuple finds an Inbox too, and a fan-out makes one for every recipient.
+        # A plain tuple finds an Inbox too, and is quicker to make.
         return self.by_inbox.get(inbox, ())  # type: ignore[call-overload, no-any-return]
+
+    def of_each(self, tenant: str, recipients: Iterable[str]) -> list[Sequence[Stream]]:
+        inboxes = zip(repeat(tenant), recipients)
+        return list(map(self.by_inbox.get, inboxes, repeat(())))  # type: ignore[arg-type]
 
     def add(self, stream: Stream) -> None:
         self.streams.add(stream)

@@ -8,7 +8,7 @@ from restante.domain.clock import Clock
 from restante.gateway.catch_up import BYTES_PER_WRITE
 from restante.gateway.sessions import frames
 from restante.gateway.sessions.followed import Followed, Follower, Frames
-from restante.gateway.stream import Stream
+from restante.gateway.stream import Stream, write_each
 from restante.runtime import metrics
 from restante.runtime.fair_queue import FairQueue
 from restante.settings import KIB, Settings
@@ -74,10 +74,12 @@ class SessionWriter:
             self.filled,
         )
         by_tick: dict[int, Frames] = {}
+        writes: dict[Stream, bytes] = {}
         lefts = states = presences = 0
         # The first write is made whatever the budget, or a session's turn might achieve nothing.
         budget = max(budget, 1)
-        while pending and budget > 0:
+        # A follower that comes round again must first be seen to take what it has been given.
+        while pending and budget > 0 and next(iter(pending)).stream not in writes:
             follower, _ = pending.popitem(False)
             stream = follower.stream
             budget -= WRITE_COST
@@ -107,8 +109,8 @@ class SessionWriter:
                     session.presence_owed = True
             if text:
                 budget -= len(text)
-                if not stream.write(text, now) and not stream.closed:
-                    filled.add(stream)
+                writes[stream] = text
+        filled.update(stream for stream in write_each(writes, now) if not stream.closed)
         session.pass_seconds += time.monotonic() - started_at
         for name, count in (("state", states), ("presence", presences), ("left", lefts)):
             if count:
