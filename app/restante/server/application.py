@@ -14,6 +14,7 @@ from restante.auth.access import inbox_of
 from restante.domain.errors import Locked, Overloaded, Problem, TimedOut, Unavailable
 from restante.gateway.endpoint import open_stream, refuse_stream
 from restante.gateway.node import NODE, GatewayNode
+from restante.server.arrivals import Arrivals
 from restante.server.paths import Paths
 from restante.server.refusals import Refusals
 from restante.settings import Settings
@@ -135,6 +136,7 @@ class Application:
         node: GatewayNode | None,
     ) -> None:
         self.error_log = services.error_log
+        self.arrivals = Arrivals()
         self._services = services
         self._rest = rest
         self._paths = paths

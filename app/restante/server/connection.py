@@ -95,9 +95,14 @@ class Connection(asyncio.Protocol):
             self._pipelined += data
             self.transport.pause_reading()
             return
+        is_first, begin = self.waiting_since is not None, partial(self._begin, data)
         self._busy, self.waiting_since, self.idle_since = True, None, None
-        if not self._application.put_off(data, partial(self._begin, data)):
-            self._begin(data)
+        if self._application.put_off(data, begin):
+            return
+        if is_first:
+            self._application.arrivals.add(begin)
+        else:
+            begin()
 
     def _begin(self, data: bytes) -> None:
         if self.transport.is_closing():
