@@ -87,8 +87,9 @@ class Pool(BlockingConnectionPool):
 def _packed(command: Command) -> bytes:
     """redis-py first passes each argument through Python three times, and ours have thousands."""
     verb, *arguments = command
-    # Its stub allows a tuple of only one.
-    return hiredis.pack_command((*str(verb).split(), *arguments))  # type: ignore[arg-type]
+    # hiredis's stub allows a tuple of only one.
+    parts: Any = (*str(verb).split(), *arguments)
+    return bytes(hiredis.pack_command(parts))
 
 
 def _is_read_only_error(answer: object) -> bool:
