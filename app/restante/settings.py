@@ -81,6 +81,7 @@ class Settings(BaseSettings):
     max_requests: Count = 20_000
     max_requests_per_recipient: Count = 100
     max_requests_per_tenant: Count = 16_000
+    prompt_refusals: Count = 4000
     refusal_delay: Annotated[float, Field(ge=0, le=5)] = 1
     max_page_bytes: Count = KIB * KIB
     max_inline_result_bytes: Count = 16 * KIB

@@ -19,6 +19,7 @@ from bench.workloads import Call, Lists, Publishes, Workload
 
 TIMES_THE_PEAK = 3
 CALLERS_TRIED = (16, 64, 256, 1024)
+MOST_ROUNDS = 3
 MOST_CALLS = 600_000
 # More than a process takes of a tenant's requests by default, so that its limit is reached first.
 MOST_CONNECTIONS = 17_000
@@ -157,7 +158,7 @@ async def overload(testbed: Testbed, result: Result) -> None:
         async with pages.connected():
             polls = await pages.close_polls(LISTED_EVENTS)
             await server.settle()
-            testbed.say(f"overloading {server.name} with lists")
-            await overload_with(Lists(pages, polls), options, result)
-            testbed.say(f"overloading {server.name} with publishes")
-            await overload_with(Publishes(pages), options, result)
+            for work in Lists(pages, polls), Publishes(pages):
+                testbed.say(f"overloading {server.name} with {work.name}")
+                for _ in testbed.turns([server], min(options.rounds, MOST_ROUNDS)):
+                    await overload_with(work, options, result)

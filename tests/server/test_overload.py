@@ -146,8 +146,11 @@ def answered(sockets):
 
 
 @pytest.mark.parametrize("path", ["/v1/inbox", "/v1/sessions/s"], ids=["direct", "routed"])
-def test_a_flood_of_refusals_is_slowed_within_bounds_and_takes_no_places(deployment, path):
-    server = deployment.serve(max_requests=20, max_requests_per_tenant=1, refusal_delay=2)
+@pytest.mark.parametrize(("prompt", "slowed"), [({"prompt_refusals": 100}, 20), ({}, 0)])
+def test_only_a_flood_of_refusals_is_slowed_within_bounds_and_it_takes_no_places(
+    deployment, path, prompt, slowed
+):
+    server = deployment.serve(max_requests=20, max_requests_per_tenant=1, refusal_delay=2, **prompt)
     with contextlib.ExitStack() as stack:
         tenant = stack.enter_context(contextlib.closing(deployment.tenant()))
         neighbour = stack.enter_context(contextlib.closing(deployment.tenant()))
@@ -171,4 +174,4 @@ def test_a_flood_of_refusals_is_slowed_within_bounds_and_takes_no_places(deploym
             return held
 
         # A stalled process spreads the flood over seconds, so it may take another try.
-        assert wait_for(lambda: flood() == 20, 20)
+        assert wait_for(lambda: flood() == slowed, 20)

@@ -5,7 +5,9 @@ import time
 
 from restante.settings import Settings
 
-PROMPT_PER_SECOND = 100
+# After a second in which the process used this much of a core, only a few are answered at once.
+BUSY_SHARE = 0.75
+PROMPT_WHEN_BUSY = 100
 
 
 class Refusals:
@@ -17,15 +19,15 @@ class Refusals:
     def __init__(self, settings: Settings) -> None:
         self._delay = settings.refusal_delay
         self._room = settings.max_requests
-        self._count = 0
-        self._second_ends_at = 0.0
+        self._prompt_per_second = self._prompt_left = settings.prompt_refusals
+        self._second_began_at, self._used_before = time.monotonic(), time.thread_time()
 
     def delay_for_next(self, arrived_at: float) -> float:
         now = time.monotonic()
-        if now >= self._second_ends_at:
-            self._count, self._second_ends_at = 0, now + 1
-        self._count += 1
-        if self._count <= PROMPT_PER_SECOND or not self._room:
+        if now >= self._second_began_at + 1:
+            self._begin_second(now)
+        self._prompt_left -= 1
+        if self._prompt_left >= 0 or not self._room:
             return 0
         return max(0, arrived_at + self._delay - now)
 
@@ -35,3 +37,10 @@ class Refusals:
             await asyncio.sleep(seconds)
         finally:
             self._room += 1
+
+    def _begin_second(self, now: float) -> None:
+        used = time.thread_time()
+        self._prompt_left = self._prompt_per_second
+        if used - self._used_before > BUSY_SHARE * (now - self._second_began_at):
+            self._prompt_left = min(self._prompt_left, PROMPT_WHEN_BUSY)
+        self._second_began_at, self._used_before = now, used
