@@ -127,16 +127,30 @@ def test_entries_of_small_objects_cost_at_most_three_times_as_much_as_strings(de
 
 @pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX, reason="reads the peak from /proc")
-def test_twenty_large_publishes_at_once_take_under_half_a_gibibyte(deployment):
+@pytest.mark.parametrize("count", [1, 4], ids=["one tenant", "four tenants"])
+def test_twenty_large_publishes_at_once_take_under_half_a_gibibyte(deployment, count):
     server = deployment.serve("api", database_timeout=60)
-    tenant, body = deployment.tenant(), close_of(30 * MIB, STRING)
+    tenants, body = [deployment.tenant() for _ in range(count)], close_of(30 * MIB, STRING)
 
     def close(poll):
+        tenant = tenants[poll % count]
         return tenant.post(f"/v1/polls/{poll}/close", content=body, timeout=120).status_code
 
     with ThreadPoolExecutor(20) as pool:
-        assert set(pool.map(close, range(20))) == {201, 503}
+        for first in (0, 20, 40):
+            assert set(pool.map(close, range(first, first + 20))) == {201, 503}
     assert peak_mib(server) < 512
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="depends on the allocator")
+def test_a_large_publish_leaves_no_memory_behind(deployment):
+    server = psutil.Process(deployment.serve("api", database_timeout=60).pid)
+    tenant, body = deployment.tenant(), close_of(30 * MIB, STRING)
+    tenant.publish(["ana"])
+    before = server.memory_info().rss
+    for poll in "ab":
+        assert tenant.post(f"/v1/polls/{poll}/close", content=body, timeout=120).status_code == 201
+    wait_for(lambda: server.memory_info().rss - before < 24 * MIB)
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads the peak from /proc")

@@ -18,6 +18,7 @@ from fastapi import APIRouter
 from restante.domain.errors import Problem, StartupError, Unavailable
 from restante.domain.ids import checked_id
 from restante.gateway.node import GatewayNode
+from restante.runtime.allocator import return_large_blocks
 from restante.runtime.logs import configure_logs, log
 from restante.runtime.loops import Loops, exit_after
 from restante.runtime.tracing import configure_tracing
@@ -84,6 +85,7 @@ def run(
     metrics_port: int | None = None,
     routers: Sequence[APIRouter] = (),
 ) -> None:
+    return_large_blocks()
     configure_logs(settings)
     configure_tracing("restante" if role == "all" else f"restante-{role}")
     # The error log has these, with their request ids, and bounds how many there are.

@@ -34,6 +34,8 @@ BRIEF_LOCK_WAIT = 0.02
 # How long past its own time-out the server gets to say so, before it counts as overdue.
 SILENCE_MARGIN = 0.5
 CONNECTIONS_PER_RECIPIENT = 1
+# libpq never shrinks its send buffer, so a connection that sent a longer value is closed.
+LONGEST_KEPT_VALUE = 8 * 1024 * 1024
 
 # For a statement whose plan test shows that some statistics would have it read a whole table.
 NO_TABLE_SCAN = {"enable_seqscan": "off"}
@@ -227,13 +229,18 @@ class Database:
         connection: Connection,
         turns: contextlib.AsyncExitStack,
         seconds: float,
-        *work: Any,
+        statements: Sequence[str],
+        parameters: Parameters,
+        settings: LocalSettings,
     ) -> transaction.Answer:
+        for value in parameters.values():
+            if isinstance(value, bytes | str) and len(value) > LONGEST_KEPT_VALUE:
+                self._pool.retire(connection)
         loop = asyncio.get_running_loop()
         watchdog = loop.call_later(seconds + SILENCE_MARGIN, self.overdue.add, connection)
         async with turns:
             try:
-                return await transaction.run(connection, *work)
+                return await transaction.run(connection, statements, parameters, settings)
             except BaseException as error:
                 pgconn = connection.pgconn
                 idle = (

@@ -22,8 +22,8 @@ class Pool:
         self._connect_pause = settings.fault_pause
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
-        # Those that were in use when another failed. They are not used again.
-        self._suspect: set[Connection] = set()
+        # In use, but not to be used again.
+        self._retired: set[Connection] = set()
         self._returned = asyncio.Event()
         self._refused_at = -self._connect_pause
 
@@ -50,15 +50,19 @@ class Pool:
     async def give_back(self, connection: Connection) -> None:
         self._busy.discard(connection)
         self._returned.set()
-        if connection in self._suspect:
-            self._suspect.remove(connection)
+        if connection in self._retired:
+            self._retired.remove(connection)
             await connection.close()
         else:
             self._idle.append(connection)
 
+    def retire(self, connection: Connection) -> None:
+        """Close it once it is given back."""
+        self._retired.add(connection)
+
     def distrust_all(self) -> None:
         """Whatever broke one connection has probably broken the others."""
-        self._suspect |= self._busy
+        self._retired |= self._busy
         while self._idle:
             self._idle.pop().pgconn.finish()
 

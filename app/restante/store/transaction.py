@@ -59,6 +59,7 @@ async def run(
         values = adapter.dump_sequence([parameters[n] for n in names], [PyFormat.AUTO] * len(names))
         # In binary, times read the same whatever the role's DateStyle.
         pgconn.send_query_params(text, values, adapter.types, adapter.formats, pq.Format.BINARY)
+        del values  # libpq has its own copy, and a value may be 30 MiB.
     pgconn.send_query_params(b"commit", None)
     pgconn.pipeline_sync()
     connection.add_notice_handler(note)
