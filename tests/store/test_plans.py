@@ -52,7 +52,8 @@ async def test_reading_for_a_crowd(history):  # noqa: F811
     depth, size = history.depth, len(CROWD)
     async with history.watched() as (database, touches):
         with touches.at_most(size):
-            assert len(await positions.read_heads(database, CROWD)) == size
+            heads = await positions.read_heads(database, {TENANT: RECIPIENTS[:size]})
+            assert len(heads[TENANT]) == size
         with touches.at_most(10 * size):
             cursor = cursor_at(history, CROWD[0], depth - 2)
             behind = [(one, cursor) for one in CROWD]

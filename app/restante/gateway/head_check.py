@@ -1,7 +1,9 @@
 """Compares every stream with its head. This alone delivers when Redis and the workers are down."""
 
 import asyncio
+import itertools
 import time
+from collections import defaultdict
 
 from restante.domain.cursors import Position
 from restante.gateway.catch_up import CatchUp
@@ -67,16 +69,23 @@ class HeadCheck:
 
     async def _find_behind(self, streams: list[Stream]) -> list[tuple[Stream, object]]:
         """Each live stream that is not at its head, with that head."""
-        live = []
+        live: dict[str, list[Stream]] = defaultdict(list)
+        recipients: dict[str, list[str]] = defaultdict(list)
         for stream in streams:
             if stream.live:
-                live.append(stream)
+                inbox = stream.inbox
+                live[inbox.tenant].append(stream)
+                recipients[inbox.tenant].append(inbox.recipient)
             else:
                 # The page being read for it may be older than what was lost.
                 self._catch_up.add(stream)
-        heads = await read_heads(self._database, [stream.inbox for stream in live])
-        return [
-            (stream, head)
-            for stream in live
-            if stream.position != (head := heads.get(stream.inbox, EMPTY))
-        ]
+        heads = await read_heads(self._database, recipients)
+        behind: list[tuple[Stream, object]] = []
+        for tenant, listed in recipients.items():
+            found = map(heads.get(tenant, {}).get, listed, itertools.repeat(EMPTY))
+            behind += [
+                (stream, head)
+                for stream, head in zip(live[tenant], found, strict=True)
+                if stream.position != head
+            ]
+        return behind

@@ -1,9 +1,7 @@
 """Cursors against the inbox: checking them, reading on from them, and acknowledging them."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import repeat
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -231,18 +229,14 @@ async def read_pages(
 
 
 async def read_heads(
-    database: Database, inboxes: Iterable[Inbox]
-) -> dict[tuple[str, str], tuple[int, str | None]]:
-    """Equal to Inbox and Position, but plain tuples are quicker. An empty inbox is left out."""
-    tenants = defaultdict(list)
-    for tenant, recipient in inboxes:
-        tenants[tenant].append(recipient)
-    asked = {tenant: "\n".join(recipients) for tenant, recipients in tenants.items()}
-    heads: dict[tuple[str, str], tuple[int, str | None]] = {}
+    database: Database, recipients: Mapping[str, Iterable[str]]
+) -> dict[str, dict[str, tuple[int, str]]]:
+    """By tenant and recipient, without empty inboxes. Plain tuples are quicker than Positions."""
+    asked = {tenant: "\n".join(listed) for tenant, listed in recipients.items()}
+    heads = {}
     for row in await database.fetch(_HeadsRow, READ_HEADS, {"recipients": json.dumps(asked)}):
-        keys = zip(repeat(row.tenant), row.recipients.split("\n"))
-        positions = zip(map(int, row.seqs.split()), row.event_ids.split(), strict=True)
-        heads.update(zip(keys, positions, strict=True))
+        positions = zip(map(int, row.seqs.split()), row.event_ids.split(" "), strict=True)
+        heads[row.tenant] = dict(zip(row.recipients.split("\n"), positions, strict=True))
     return heads
 
 
