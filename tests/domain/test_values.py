@@ -201,14 +201,16 @@ def test_good_json_never_needs_the_slow_walk():
             assert b'{"p":%b}' % values.screened(unspaced, MAX_DEPTH - 2) == kept.encode(), text
 
 
-def test_one_odd_object_among_many_alike_is_judged_as_the_reference_has_it():
+def test_one_odd_object_among_many_is_judged_as_the_reference_has_it():
     rng = random.Random(2)
     seen = Counter()
     odd_ones = ['{"q":1,"q":2}', '{"q1":1,"q2":2}', '{"a":"},{","a":"},{"}', '{"a":"},{","b":1}']
     odd_ones += [f'{{"q":{number}}}' for number in NUMBERS + BAD_NUMBERS]
+    # Too deep, behind brackets in strings that would seem to close each level.
+    odd_ones.append('{"q":' + '["]",' * MAX_DEPTH + "1" + ',"["]' * MAX_DEPTH + "}")
     for _ in range(3000):
-        alike = rng.choice(['{"q":%d,"ok":true}', '{"q":[%d]}', '{"a":"},{%d},{"}'])
-        items = [alike % rng.randrange(99) for _ in range(40)]
+        alike = rng.choice(['{"q":%d,"ok":true}', '{"q":[%d]}', '{"a":"},{%d},{"}', '{"a":"%c"}'])
+        items = [alike % rng.randrange(192, 300) for _ in range(40)]
         odd = rng.choice([rng.choice(odd_ones), f'{{"q":{some_json(rng, 5)}}}'])
         items.insert(rng.choice([0, 20, 40]), re.sub(r"\\u[dD]", "", odd))
         text = rng.choice(["[%s]", '{"a":[%s],"b":1}', '{"a":[%s],"a":1}']) % ",".join(items)

@@ -33,6 +33,8 @@ _ALL_NINES = bytes.maketrans(b"012345678", b"9" * 9)
 _has_bracket = re.compile(rb"[\[\]{}]").search
 _ROUND_BRACKETS = bytes.maketrans(b"[{]}", b"(())")
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_ALL_BUT_BRACKETS_AND_QUOTES = _ALL_BUT_BRACKETS.replace(b'"', b"")
+_GLANCE_BYTES = 2048
 _decode_keeping_fractions = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _unstorable = re.compile(r"[\x00\ud800-\udfff]").search
 
@@ -61,24 +63,37 @@ def compact(raw: msgspec.Raw, field: str, *, max_bytes: int, depth: int, max_dep
 
 def screened(text: bytes, levels: int) -> bytes | None:
     """JSON that has no spaces between tokens, less its needless escapes. None if it has a fault."""
-    if (sample := _sample(text)) and _screened(sample, levels):
+    if b"\\" not in text and b"},{" in text and _is_plainly_good(_sample(text), levels):
         return text
     return _screened(text, levels)
 
 
-def _sample(text: bytes) -> bytes | None:
-    """Much shorter JSON that has a fault if `text` has one, or None.
+def _is_plainly_good(text: bytes, levels: int) -> bool:
+    """Judges JSON that has no escape without cutting out its strings. False proves nothing."""
+    marks = text.translate(None, _ALL_BUT_BRACKETS_AND_QUOTES)
+    brackets = marks.translate(None, b'"')
+    string_holds_bracket = len(marks) - len(brackets) != 2 * marks.count(b'""')
+    if string_holds_bracket or not _nests_within(brackets, levels) or _may_hold_extremes(text):
+        return False
+    # Decoding drops a repeated key.
+    return msgspec.json.encode(_decode_keeping_fractions(text)) == text
+
+
+def _sample(text: bytes) -> bytes:
+    """JSON that has a fault if `text`, which has no escape, has one. It is mostly much shorter.
 
     The objects of a list mostly differ only in their digits. With every digit a 9, one stands for
     many: equal keys stay equal, and a number of under 100 digits that is out of range stays so.
     """
-    if b"\\" in text or b"},{" not in text or b"9" * 100 in (nines := text.translate(_ALL_NINES)):
-        return None
+    first_parts = text[:_GLANCE_BYTES].translate(_ALL_NINES).split(b"},{")
+    if len(set(first_parts)) > len(first_parts) / 2:
+        return text
+    nines = text.translate(_ALL_NINES)
     parts = nines.split(b"},{")
     distinct = set(parts)
     # An odd number of quotes means that the split fell inside a string.
-    if len(distinct) > len(parts) / 4 or any(part.count(b'"') % 2 for part in distinct):
-        return None
+    if b"9" * 100 in nines or any(part.count(b'"') % 2 for part in distinct):
+        return text
     flat_objects = set(filterfalse(_has_bracket, distinct))
     first, *others = filterfalse(flat_objects.__contains__, parts)
     return b"},{".join([first, *flat_objects, *others])
@@ -122,9 +137,13 @@ def _nests_within(skeleton: bytes, levels: int) -> bool:
     return not brackets
 
 
+def _may_hold_extremes(text: bytes) -> bool:
+    outline = b"," + text.translate(_NUMBER_OUTLINE, b"+-")
+    return any(extreme in outline for extreme in _EXTREME_OUTLINES)
+
+
 def _numbers_in_range(skeleton: bytes) -> bool:
-    outline = b"," + skeleton.translate(_NUMBER_OUTLINE, b"+-")
-    if any(extreme in outline for extreme in _EXTREME_OUTLINES):
+    if _may_hold_extremes(skeleton):
         try:
             for number in set(_extreme_numbers(skeleton)):
                 check = _integer if number.lstrip(b"-").isdigit() else _fraction
