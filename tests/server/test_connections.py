@@ -1,9 +1,12 @@
 """A request gets the same answer however its bytes arrive, and whatever came before it."""
 
 import asyncio
+import contextlib
 import http.client
 import json
+import os
 import random
+import signal
 import socket
 import time
 
@@ -83,6 +86,46 @@ def test_an_idle_connection_is_closed_at_its_time_out_or_at_shutdown(deployment)
             assert file.read() == b""
     assert patient.wait() == 0
     assert "grace time" not in patient.output()
+
+
+def test_a_crowd_whose_first_requests_are_split_or_abandoned_is_answered(service):
+    event_id = service.close_poll("crowd", ["ana"])["event_id"]
+    body = json.dumps({"cursor": event_id})
+    ack = (
+        f"POST /v1/inbox/ack HTTP/1.1\r\nAuthorization: Bearer {service.token('ana')}\r\n"
+        f"Content-Length: {len(body)}\r\n\r\n{body}"
+    ).encode()
+    with contextlib.ExitStack() as stack:
+        crowd = [stack.enter_context(connect(service.deployment.servers[0])) for _ in range(60)]
+        cuts = random.Random(1).choices(range(1, len(ack) + 1), k=len(crowd))
+        for sock, cut in zip(crowd, cuts, strict=True):
+            sock.sendall(ack[:cut])
+        for sock in crowd[40:]:
+            sock.close()
+        for sock, cut in zip(crowd[:40], cuts, strict=False):
+            sock.sendall(ack[cut:])
+        for sock in crowd[:40]:
+            with sock.makefile("rb") as file:
+                assert read_answer(file)[0] == 200
+
+
+def test_a_request_that_waits_to_begin_does_not_hold_up_a_shutdown(deployment):
+    server = deployment.serve()
+    with contextlib.ExitStack() as stack:
+        crowd = [stack.enter_context(connect(server)) for _ in range(20)]
+        # Answered after the others have been accepted.
+        with connect(server) as sock, sock.makefile("rb") as file:
+            sock.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+            assert read_answer(file)[0] == 200
+        # It wakes to the requests, the signal and its overdue look at the signal all at once.
+        os.kill(server.pid, signal.SIGSTOP)
+        for sock in crowd:
+            sock.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        server.terminate()
+        time.sleep(0.2)
+        os.kill(server.pid, signal.SIGCONT)
+        assert server.wait() == 0
+    assert "grace time" not in server.output()
 
 
 @pytest.mark.parametrize("ends", [True, False])

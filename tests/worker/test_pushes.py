@@ -83,3 +83,18 @@ def test_another_events_data_is_no_result(working, pushes):
     working.sql("""select restante.publish('note', %s, '{"n": 1}')""", [PEOPLE[:1]])
     [push] = pushes(1)
     assert (push["event"]["data"], push.get("result")) == ('{"n":1}', None)
+
+
+async def test_chunks_grow_threefold_up_to_their_limit(deployment):
+    deployment.worker(fanout_chunk_size=500)
+    people = [f"user-{number:04}" for number in range(1600)]
+    redis = Redis(Settings(redis_url=deployment.redis_url, redis_prefix=deployment.redis_prefix))
+    await Registry(redis, 60).register("a", [Inbox("default", name) for name in people])
+    await redis.close()
+    with deployment.redis.pubsub() as subscription:
+        subscription.subscribe(redis.name("node", "a"))
+        assert subscription.get_message(timeout=10)["type"] == "subscribe"
+        deployment.sql(CLOSE, ["grown", people, "{}", None])
+        found = [json.loads(subscription.get_message(timeout=10)["data"]) for _ in range(5)]
+    assert [len(push["recipients"]) for push in found] == [128, 384, 500, 500, 88]
+    assert [name for push in found for name in push["recipients"]] == people

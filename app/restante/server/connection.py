@@ -115,6 +115,8 @@ class Connection(asyncio.Protocol):
         else:
             self.hand_over(lent := AsgiConnection(**self._options))
             lent.data_received(data + self._pipelined)
+            if not self._keep_alive:
+                lent.shutdown()  # It came while this request waited, and is not announced again.
 
     async def answer(self, response: Response) -> None:
         transport = self.transport
