@@ -6,7 +6,7 @@ import socket
 import uvloop
 
 from restante.domain.cursors import ACKNOWLEDGED, Inbox
-from restante.gateway.stream import Stream
+from restante.gateway.stream import Stream, write_each
 from tests.harness import async_wait_for
 
 FRAME = b"x" * 10_000
@@ -81,5 +81,20 @@ def test_a_stream_behind_an_unsent_answer_starts_paused():
         assert not stream.write(FRAME, 0)
         stream.end(b"")
         client.close()
+
+    uvloop.run(run())
+
+
+def test_of_frames_written_together_only_those_of_a_full_or_closed_socket_are_unsent():
+    async def run():
+        streams, _, clients = zip(*[await connected() for _ in range(4)], strict=True)
+        first, full, closed, last = streams
+        closed.end(b"")
+        writes = {first: b"one", full: FRAME * 1000, closed: b"none", last: b"two"}
+        assert write_each(writes, 0) == [full, closed]
+        assert [clients[index].recv(100) for index in (0, 3)] == [b"one", b"two"]
+        for stream, client in zip(streams, clients, strict=True):
+            stream.end(b"")
+            client.close()
 
     uvloop.run(run())
