@@ -102,7 +102,8 @@ class Connection(asyncio.Protocol):
         if is_first:
             self._application.arrivals.add(begin)
         else:
-            begin()
+            # After the turn's other reads, each of which leaves the processor's caches cold.
+            asyncio.get_running_loop().call_soon(begin)
 
     def _begin(self, data: bytes) -> None:
         if self.transport.is_closing():

@@ -105,9 +105,8 @@ class Batcher(Generic[Item, Answer]):
                 _fail(batch, error)
             else:
                 most = min(self._most, most * 2)
-                for (_, _, _, answer), result in zip(batch, answers, strict=True):
-                    if not answer.done():
-                        answer.set_result(result)
+                # A turn later, so that Postgres has the next batch while these are answered.
+                asyncio.get_running_loop().call_soon(_answer, batch, answers)
         del self._lanes[key]
 
     def _take(self, lane: _Lane, most: int) -> list[_Entry]:
@@ -131,6 +130,12 @@ class Batcher(Generic[Item, Answer]):
                 if queue:
                     lane[tenant] = queue
         return batch
+
+
+def _answer(entries: Iterable[_Entry], results: Iterable[object]) -> None:
+    for (_, _, _, answer), result in zip(entries, results, strict=True):
+        if not answer.done():
+            answer.set_result(result)
 
 
 def _fail(entries: Iterable[_Entry], error: Exception) -> None:
