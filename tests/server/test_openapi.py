@@ -98,6 +98,7 @@ def test_a_token_pasted_into_authorize_marks_the_example_read(deployment, page):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # The page takes about 50 s of CPU, shared with the other tests.
 def test_every_example_on_the_page_works_from_top_to_bottom(deployment, page):
     authorize_as_the_page_says(deployment, page)
     answers = {}
