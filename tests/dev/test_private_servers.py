@@ -14,7 +14,7 @@ from restante.dev import programs
 from restante.dev.process import Process, wait_gone
 from restante.dev.stores import Postgres, Valkey
 from restante.domain.errors import StartupError
-from tests.harness import Proxy
+from tests.harness import Proxy, wait_for
 from tests.harness.deployment import execute
 
 
@@ -38,6 +38,29 @@ def test_a_paused_valkey_is_silent_until_resumed(tmp_path):
             client.ping()
         valkey.resume()
         assert redis.from_url(valkey.url).ping()
+
+
+def test_a_pause_takes_in_a_child_that_is_being_forked(tmp_path):
+    # So many mappings keep it inside fork nearly all the time.
+    script = """
+import mmap, os, time
+mappings = [mmap.mmap(-1, 1) for _ in range(30_000)]
+for _ in range(50):
+    if os.fork() == 0:
+        time.sleep(60)
+        os._exit(0)
+    print("forked", flush=True)
+time.sleep(60)
+"""
+    process = Process([sys.executable, "-c", script], tmp_path / "log").start()
+    try:
+        wait_for(process.output)
+        process.pause()
+        leader = psutil.Process(process.pid)
+        wait_for(lambda: leader.status() == psutil.STATUS_STOPPED)
+        wait_for(lambda: {child.status() for child in leader.children()} == {psutil.STATUS_STOPPED})
+    finally:
+        process.kill()
 
 
 def test_children_end_when_their_parent_is_killed_even_if_paused(scratch):

@@ -20,6 +20,7 @@ while read -r line; do paused=$line; done
 kill -s "$2" -- "-$1"
 kill -s CONT -- "-$1" $paused
 """
+HALTED = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 
 
 class Child(Protocol):
@@ -29,7 +30,6 @@ class Child(Protocol):
 
     def poll(self) -> int | None: ...
     def wait(self, timeout: float, /) -> int: ...
-    def send_signal(self, number: int, /) -> None: ...
 
 
 class Process:
@@ -185,10 +185,9 @@ class Process:
 
     def _freeze(self) -> list[psutil.Process]:
         # The leader first, so that it starts no child that the listing would miss.
-        if self._child:
-            self._child.send_signal(signal.SIGSTOP)
+        _stop(self._family()[:1])
         family = self._family()
-        _signal(family, signal.SIGSTOP)
+        _stop(family)
         return family
 
     def _dismiss_guard(self) -> None:
@@ -202,6 +201,16 @@ def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
+
+
+def _stop(processes: Sequence[psutil.Process]) -> None:
+    """Wait for the signal to land, since a process first ends its system call, even a fork."""
+    _signal(processes, signal.SIGSTOP)
+    deadline = time.monotonic() + 2
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.status() not in HALTED and time.monotonic() < deadline:
+                time.sleep(0.001)
 
 
 def alive(process: psutil.Process) -> bool:
