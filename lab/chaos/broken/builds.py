@@ -35,9 +35,9 @@ BUILDS = {
         "never got",
         "to no connection",
         Edit(
-            "restante.gateway.stream:Stream.write",
-            "transport.write(frames)",
-            "transport.write(frames if b'event: ' in frames or hash(frames) % 5 else b'')",
+            "restante.gateway.stream:write_each",
+            "write(frames)",
+            "write(frames if b'event: ' in frames or hash(frames) % 5 else b'')",
         ),
     ),
     "catch-up-skips": _build(
