@@ -71,11 +71,11 @@ from new"""
 ADD_ROWS: Final = """
 insert into restante.inbox (
     tenant, recipient, seq, event_id, previous_id, slot, created_at, expires_at, pending,
-    delivered_at, acknowledged_at, node, all_expire_at
+    delivered_at, acknowledged_at, node {expiry}
 )
 select 'default', recipient, %(wave)s, event.id, previous.id, number / %(events)s, event.at,
     event.at + interval '1 day', false, collected, collected,
-    case when collected is not null then 'past' end, event.at + interval '1 day'
+    case when collected is not null then 'past' end {expiry_value}
 from people
 join drawn event on event.wave = %(wave)s
     and event.place = (number + %(wave)s * (number / %(events)s)) %% %(events)s
@@ -89,13 +89,18 @@ order by event.place, recipient"""
 
 ADD_POSITIONS: Final = """
 with head as (
-    insert into restante.heads (tenant, recipient, seq, event_id, previous_id, all_expire_at)
-    select tenant, recipient, seq, event_id, previous_id, all_expire_at
+    insert into restante.heads (tenant, recipient, seq, event_id, previous_id {expiry})
+    select tenant, recipient, seq, event_id, previous_id {expiry}
     from restante.inbox where seq = %s
     returning *
 )
 insert into restante.acks (tenant, recipient, seq, event_id)
 select tenant, recipient, seq, event_id from head"""
+
+HAS_EXPIRY: Final = """
+select from pg_attribute where attrelid = 'restante.inbox'::regclass and attname = 'all_expire_at'
+"""
+EXPIRY: Final = {"expiry": ", all_expire_at", "expiry_value": ", event.at + interval '1 day'"}
 
 MEASURE: Final = """
 select count(*), pg_database_size(current_database()) / 2 ^ 20 from restante.inbox"""
@@ -108,6 +113,8 @@ def load_history(url: str, people: Sequence[str], poll_size: int, rows: int) -> 
     with psycopg.connect(url, autocommit=True, cursor_factory=psycopg.ClientCursor) as database:
         database.execute(PREPARE)
         database.execute(ADD_PEOPLE, [list(people)])
+        # The last release's tables lack the column.
+        expiry = EXPIRY if database.execute(HAS_EXPIRY).rowcount else dict.fromkeys(EXPIRY, "")
         indexes = database.execute(LIST_INDEXES).fetchall()
         for drop, _ in indexes:
             database.execute(sql.SQL(drop))
@@ -117,9 +124,9 @@ def load_history(url: str, people: Sequence[str], poll_size: int, rows: int) -> 
             events = len(people) // size
             values = {"wave": wave, "size": size, "events": events, "before": before}
             database.execute(ADD_EVENTS, values | {"gap": gap, "age": (waves + 2 - wave) * gap})
-            database.execute(ADD_ROWS, values)
+            database.execute(ADD_ROWS.format(**expiry), values)
             before = events
-        database.execute(ADD_POSITIONS, [waves])
+        database.execute(ADD_POSITIONS.format(**expiry), [waves])
         for _, create in indexes:
             database.execute(sql.SQL(create))
         database.execute("alter table restante.inbox reset (autovacuum_enabled)")

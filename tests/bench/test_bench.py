@@ -97,10 +97,11 @@ def test_quick_mode_delivers_every_event_in_every_scenario_on_every_server(tmp_p
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_the_last_release_and_a_busy_deployment_get_rows_of_their_own(tmp_path):
-    run_quickly(tmp_path, "fetch", "--servers", "restante,released,nchan", "--busy")
+    run_quickly(tmp_path, "fetch", "history", "--servers", "restante,released,nchan", "--busy")
 
     report = (tmp_path / "results.md").read_text()
     assert "Beside the last release, `fetch`" in report
+    assert "Beside the last release, `history`" in report
     assert "inbox rows and a busy neighbour" in report
     assert "the neighbour's call to client" in report
     assert "not measured" not in report
