@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import http.client
 import json
-import os
 import random
-import signal
 import socket
 import time
 
@@ -118,12 +116,12 @@ def test_a_request_that_waits_to_begin_does_not_hold_up_a_shutdown(deployment):
             sock.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
             assert read_answer(file)[0] == 200
         # It wakes to the requests, the signal and its overdue look at the signal all at once.
-        os.kill(server.pid, signal.SIGSTOP)
+        server.pause()
         for sock in crowd:
             sock.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
         server.terminate()
         time.sleep(0.2)
-        os.kill(server.pid, signal.SIGCONT)
+        server.resume()
         assert server.wait() == 0
     assert "grace time" not in server.output()
 

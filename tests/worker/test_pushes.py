@@ -1,5 +1,6 @@
 """What a worker sends on a node's channel."""
 
+import contextlib
 import json
 
 import pytest
@@ -22,12 +23,12 @@ def working(deploy):
         yield deployment
 
 
-@pytest.fixture
-async def pushes(working):
-    """Registers PEOPLE on two nodes in turn, and reads pushes until all are accounted for."""
-    redis = Redis(Settings(redis_url=working.redis_url, redis_prefix=working.redis_prefix))
-    with working.redis.pubsub() as subscription:
-        for node, people in (("a", PEOPLE[::2]), ("b", PEOPLE[1::2])):
+@contextlib.asynccontextmanager
+async def listening(deployment, **nodes):
+    """Registers each node's people, and reads pushes until all are accounted for."""
+    redis = Redis(Settings(redis_url=deployment.redis_url, redis_prefix=deployment.redis_prefix))
+    with deployment.redis.pubsub() as subscription:
+        for node, people in nodes.items():
             await Registry(redis, 60).register(node, [Inbox("default", name) for name in people])
             subscription.subscribe(redis.name("node", node))
             assert subscription.get_message(timeout=10)["type"] == "subscribe"
@@ -39,6 +40,12 @@ async def pushes(working):
                 found.append(json.loads(subscription.get_message(timeout=10)["data"]))
             return found
 
+        yield read
+
+
+@pytest.fixture
+async def pushes(working):
+    async with listening(working, a=PEOPLE[::2], b=PEOPLE[1::2]) as read:
         yield read
 
 
@@ -88,13 +95,8 @@ def test_another_events_data_is_no_result(working, pushes):
 async def test_chunks_grow_threefold_up_to_their_limit(deployment):
     deployment.worker(fanout_chunk_size=500)
     people = [f"user-{number:04}" for number in range(1600)]
-    redis = Redis(Settings(redis_url=deployment.redis_url, redis_prefix=deployment.redis_prefix))
-    await Registry(redis, 60).register("a", [Inbox("default", name) for name in people])
-    await redis.close()
-    with deployment.redis.pubsub() as subscription:
-        subscription.subscribe(redis.name("node", "a"))
-        assert subscription.get_message(timeout=10)["type"] == "subscribe"
+    async with listening(deployment, a=people) as read:
         deployment.sql(CLOSE, ["grown", people, "{}", None])
-        found = [json.loads(subscription.get_message(timeout=10)["data"]) for _ in range(5)]
+        found = read(len(people))
     assert [len(push["recipients"]) for push in found] == [128, 384, 500, 500, 88]
     assert [name for push in found for name in push["recipients"]] == people
