@@ -25,7 +25,7 @@ class Options(msgspec.Struct, frozen=True):
     page_connections: int | None = None  # One for each page.
     nchan_workers: int = 1
     throughput_seconds: float = 5
-    overload_seconds: float = 10
+    overload_seconds: float = 24
     history_rows: int = 5_000_000
     idle_streams: int = 15_000
     # A whole number of ping intervals and of registry refreshes.

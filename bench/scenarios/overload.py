@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bench import BenchError
 from bench.audience import ms_since, new_recipients
-from bench.calls import DEADLINE, ConnectionPool, connect
+from bench.calls import DEADLINE, ConnectionPool, connect, request
 from bench.pages import Pages
 from bench.payloads import LISTED_EVENTS
 from bench.results import Options, Result
@@ -19,6 +19,7 @@ from bench.workloads import Call, Lists, Publishes, Workload
 
 TIMES_THE_PEAK = 3
 CALLERS_TRIED = (16, 64, 256, 1024)
+TRIAL_SECONDS = 2
 MOST_ROUNDS = 3
 MOST_CALLS = 600_000
 # More than a process takes of a tenant's requests by default, so that its limit is reached first.
@@ -111,6 +112,9 @@ async def overload_at(work: Workload, rate: float, seconds: float) -> Overload:
         connect(work.port, min(count, MOST_CONNECTIONS)) as pool,
         connect(work.port, min(count, PROBE_CONNECTIONS)) as probes,
     ):
+        # A connection that has made no request is soon closed, perhaps just as it is needed.
+        for each in pool, probes:
+            await each.call([request("GET", "/healthz")] * len(each.connections))
         await server.until_quiet()
         quiet_seconds = await time_when_quiet(work, probes)
         meter, start = CpuMeter(server.pids()), monotonic()
@@ -133,7 +137,8 @@ async def overload_with(work: Workload, options: Options, result: Result) -> Non
         result.add(f"{work.name}: {measure}", work.pages.server.name, value, unit, cpu)
 
     tried, seconds = (2,) if options.quick else CALLERS_TRIED, options.overload_seconds
-    peak = max([1, *[await rate_with(work, callers, seconds / 5) for callers in tried]])
+    trial = min(TRIAL_SECONDS, seconds / 5)
+    peak = max([1, *[await rate_with(work, callers, trial) for callers in tried]])
     run = await overload_at(work, TIMES_THE_PEAK * peak, seconds)
     # Batches grow with the queue, so a first overload can show that the peak is higher.
     if run.completed_rate > peak and not options.quick:

@@ -16,3 +16,5 @@ def test_a_busy_second_leaves_few_prompt_refusals_and_a_calm_one_restores_them(m
         now, used = now + 1, used + share
         prompt.append([gate.delay_for_next(now) for _ in range(5000)].count(0))
     assert prompt == [4000, 100, 4000]
+    now += 1
+    assert [gate.delay_for_next(now, cost=1 / 4) for _ in range(20_000)].count(0) == 16_000

@@ -21,6 +21,14 @@ class Overloaded(Unavailable):
     """Work that was refused before it began. The text is for the caller."""
 
 
+class Backlogged(Overloaded):
+    """The same goes, for `seconds`, for this token's other calls to this path in this tenant."""
+
+    def __init__(self, text: str, seconds: float) -> None:
+        super().__init__(text)
+        self.seconds = seconds
+
+
 class Problem(Exception):
     """A refused request, answered as an RFC 9457 document."""
 

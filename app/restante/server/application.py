@@ -11,12 +11,13 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from restante.auth.access import inbox_of
-from restante.domain.errors import Locked, Overloaded, Problem, TimedOut, Unavailable
+from restante.domain.errors import Backlogged, Locked, Overloaded, Problem, TimedOut, Unavailable
 from restante.gateway.endpoint import open_stream, refuse_stream
 from restante.gateway.node import NODE, GatewayNode
 from restante.server.arrivals import Arrivals
 from restante.server.paths import Paths
 from restante.server.refusals import Refusals
+from restante.server.repeats import Repeats
 from restante.settings import Settings
 from restante.web.error_log import REQUEST_ID
 from restante.web.handover import SCOPE_KEY
@@ -152,6 +153,7 @@ class Application:
         self._under_way = 0
         self._max_requests = services.settings.max_requests
         self._refusals = Refusals(services.settings)
+        self.repeats = Repeats(self._refusals, self.error_log, services.settings.batch_window * 2)
         self._with_cors = RecipientCors(self._call_fastapi, services.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -209,6 +211,8 @@ class Application:
                 response = await handler(request)
             except Exception as error:
                 response = await answer_failure(request, error)
+                if isinstance(error, Backlogged):
+                    self.repeats.let_stand(request, response, error.seconds)
             if response and response.status_code == 503:
                 await self._hold_refusal(scope, arrived_at)
             if response:

@@ -17,6 +17,7 @@ from uvicorn.protocols.http.httptools_impl import (
 from uvicorn.server import ServerState
 
 from restante.server.application import Application
+from restante.server.repeats import Standing
 from restante.server.whole_request import WholeRequestParser
 from restante.web.error_log import REQUEST_ID
 from restante.web.handover import SCOPE_KEY
@@ -109,7 +110,11 @@ class Connection(asyncio.Protocol):
         if self.transport.is_closing():
             return
         request = _parse_whole(data)
-        if request and (handler := self._application.route(request.scope)):
+        repeats = self._application.repeats
+        # Only `answer` waits for a client that has stopped reading.
+        if request and request.keep_alive and not self._flow and (again := repeats.find(request)):
+            repeats.add(partial(self._repeat, again))
+        elif request and (handler := self._application.route(request.scope)):
             request.scope[SCOPE_KEY] = self
             self._keep_alive &= request.keep_alive
             self._task = asyncio.create_task(self._application.serve(handler, request))
@@ -129,6 +134,20 @@ class Connection(asyncio.Protocol):
             transport.close()
         if self._flow:
             await self._flow.drain()
+        self._await_next()
+
+    def _repeat(self, refusal: Standing) -> None:
+        if self.transport.is_closing():
+            return
+        if self._keep_alive:
+            refusal.encoded = refusal.encoded or _encode(refusal.response, self._state, True, True)
+            self.transport.write(refusal.encoded)
+        else:
+            self.transport.write(_encode(refusal.response, self._state, False, True))
+        self._await_next()
+
+    def _await_next(self) -> None:
+        transport = self.transport
         self._busy, self._task, self.idle_since = False, None, time.monotonic()
         if not self._keep_alive:
             transport.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from restante.settings import Settings
 
@@ -19,14 +20,15 @@ class Refusals:
     def __init__(self, settings: Settings) -> None:
         self._delay = settings.refusal_delay
         self._room = settings.max_requests
-        self._prompt_per_second = self._prompt_left = settings.prompt_refusals
+        self._prompt_per_second = settings.prompt_refusals
+        self._prompt_left: float = settings.prompt_refusals
         self._second_began_at, self._used_before = time.monotonic(), time.thread_time()
 
-    def delay_for_next(self, arrived_at: float) -> float:
+    def delay_for_next(self, arrived_at: float, cost: float = 1) -> float:
         now = time.monotonic()
         if now >= self._second_began_at + 1:
             self._begin_second(now)
-        self._prompt_left -= 1
+        self._prompt_left -= cost
         if self._prompt_left >= 0 or not self._room:
             return 0
         return max(0, arrived_at + self._delay - now)
@@ -37,6 +39,15 @@ class Refusals:
             await asyncio.sleep(seconds)
         finally:
             self._room += 1
+
+    def send_later(self, seconds: float, send: Callable[[], None]) -> None:
+        """`hold`, for a refusal that has no task."""
+        self._room -= 1
+        asyncio.get_running_loop().call_later(seconds, self._release, send)
+
+    def _release(self, send: Callable[[], None]) -> None:
+        self._room += 1
+        send()
 
     def _begin_second(self, now: float) -> None:
         used = time.thread_time()

@@ -105,26 +105,28 @@ select queue, (
 ) is not null as lapsed
 from string_to_table(%(queues)s, chr(10)) as polled (queue)"""
 
-# `waiting` steps from each tenant to the next, so one's backlog costs the others nothing.
+# `waiting` steps from each tenant to the next, so one's backlog costs the others nothing. Before
+# a tenant's oldest job lie all that ended since the last vacuum, which `since` keeps to one pass.
+_FIRST = "order by tenant, run_at limit 1"
 _CLAIM_DUE = f"""
 with recursive waiting as (
-    (select tenant from {_DUE} and tenant >= %(first_tenant)s order by tenant limit 1)
+    (select tenant, run_at as since from {_DUE} and tenant >= %(first_tenant)s {_FIRST})
     union all
-    select next.tenant from waiting,
-        lateral (select tenant from {_DUE} and tenant > waiting.tenant order by tenant limit 1) next
+    select next.* from waiting,
+        lateral (select tenant, run_at from {_DUE} and tenant > waiting.tenant {_FIRST}) next
 ),
 allowed as (
-    select tenant, greatest(
+    select tenant, since, greatest(
         (%(shared)s + count(*) over () - row_number() over ()) / count(*) over (),
         (tenant <> all(%(busy)s::text[]))::integer
     ) as allowance
-    from (select tenant from waiting limit %(tenants)s) listed
+    from (select * from waiting limit %(tenants)s) listed
 ),
 job as (
     update restante.jobs set {_LEASE}
     where id = any(array(
         select oldest.id from allowed, lateral (
-            select id from {_DUE} and tenant = allowed.tenant
+            select id from {_DUE} and tenant = allowed.tenant and run_at >= allowed.since
             order by run_at limit allowed.allowance for update skip locked
         ) oldest limit %(total)s
     ))

@@ -6,20 +6,49 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
-from restante.domain.errors import Locked, Overloaded
+from restante.domain.errors import Backlogged, Locked, Overloaded
 from restante.store.database import Database
 from restante.web.calls import Call
 
 # For how long a tenant whose batch met a lock is kept out of the shared batches.
 APART_SECONDS = 1
+# A queue's pace is known after this many full batches. By then an audience's burst is half served.
+BATCHES_FOR_PACE = 4
+
+_BEHIND = "Postgres is not keeping up with this tenant's calls"
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 # The item, its call, when it was submitted, and where its answer goes.
 _Entry = tuple[Any, Call, float, asyncio.Future[Any]]
-# A queue for each tenant.
-_Lane = dict[str, deque[_Entry]]
+
+
+class _Queue(deque[_Entry]):
+    """One tenant's calls, and the pace at which they have lately been taken."""
+
+    def __init__(self, enough: int) -> None:
+        self._enough = enough
+        self._since = time.monotonic()
+        self._taken = 0
+
+    def take(self) -> _Entry:
+        self._taken += 1
+        if self._taken == 8 * self._enough:
+            self._taken //= 2
+            self._since = (self._since + time.monotonic()) / 2
+        return self.popleft()
+
+    def delay(self) -> float:
+        """The oldest call's wait alone would let a flood queue many times what can be served."""
+        now = time.monotonic()
+        waited = now - self[0][2]
+        if self._taken < self._enough:
+            return waited
+        return max(waited, len(self) * (now - self._since) / self._taken)
+
+
+_Lane = dict[str, _Queue]
 
 
 class Batcher(Generic[Item, Answer]):
@@ -48,18 +77,20 @@ class Batcher(Generic[Item, Answer]):
 
     def refuse_if_behind(self, tenant: str) -> None:
         """Refusing at once is kinder than a time-out later, and leaves time for the rest."""
-        self._refuse_if_behind(self._lane_of(tenant), tenant)
+        if self._is_behind(self._lane_of(tenant), tenant):
+            # Too short a time for the queue to run dry.
+            raise Backlogged(_BEHIND, self._max_delay / 4)
 
-    def _refuse_if_behind(self, key: str | None, tenant: str) -> None:
+    def _is_behind(self, key: str | None, tenant: str) -> bool:
         lane = self._lanes.get(key)
         queue = lane.get(tenant) if lane else None
-        if queue and time.monotonic() - queue[0][2] > self._max_delay:
-            raise Overloaded("Postgres is not keeping up with this tenant's calls")
+        return queue.delay() > self._max_delay if queue else False
 
     def submit(self, call: Call, item: Item, *, apart: bool = False) -> Awaitable[Answer]:
         """`apart` is for an item that may be slow: it shares a batch only with its own tenant."""
         key = call.tenant if apart else self._lane_of(call.tenant)
-        self._refuse_if_behind(key, call.tenant)
+        if self._is_behind(key, call.tenant):
+            raise Overloaded(_BEHIND)
         if call.deadline < time.monotonic() + self._database.timeout:
             raise Overloaded("The call waited too long for its turn")
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
@@ -73,7 +104,7 @@ class Batcher(Generic[Item, Answer]):
             del self._apart_until[tenant]
         return None
 
-    def _queue(self, key: str | None, tenant: str) -> deque[_Entry]:
+    def _queue(self, key: str | None, tenant: str) -> _Queue:
         if key not in self._lanes:
             self._lanes[key] = {}
             task = asyncio.create_task(self._run(key))
@@ -81,7 +112,7 @@ class Batcher(Generic[Item, Answer]):
             task.add_done_callback(self._tasks.discard)
         lane = self._lanes[key]
         if tenant not in lane:
-            lane[tenant] = deque()
+            lane[tenant] = _Queue(BATCHES_FOR_PACE * self._most)
         return lane[tenant]
 
     async def _run(self, key: str | None) -> None:
@@ -122,7 +153,7 @@ class Batcher(Generic[Item, Answer]):
                 # Put back at the end, so that with more tenants than places each gets its turn.
                 queue = lane.pop(tenant)
                 for _ in range(min(part, len(queue))):
-                    entry = queue.popleft()
+                    entry = queue.take()
                     if entry[1].has_left():
                         _fail([entry], Overloaded("The caller left before its turn"))
                     else:

@@ -45,6 +45,17 @@ class ErrorLog:
             log.log(_level(status), message, **fields, **(_describe(request) if request else {}))
         return request_id
 
+    def is_shared(self, request_id: str) -> bool:
+        return request_id in self._shared_ids.values()
+
+    def share(self, request_id: str) -> bool:
+        """Counts one more answer with this id, unless its second is over."""
+        for kind, shared in self._shared_ids.items():
+            if shared == request_id:
+                self._counts[kind] += 1
+                return True
+        return False
+
     def _end_second(self) -> None:
         for (status, code), request_id in self._shared_ids.items():
             count = self._counts[status, code] - self._per_second
