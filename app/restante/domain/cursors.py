@@ -7,7 +7,7 @@ import hashlib
 import re
 from typing import NamedTuple
 
-from restante.domain.ids import is_event_id
+from restante.domain.ids import EVENT_ID, is_event_id
 
 
 class Inbox(NamedTuple):
@@ -32,7 +32,7 @@ ACKNOWLEDGED = Cursor(None, None)
 UNKNOWN = Cursor(-1, None)
 NEVER_VALID = "unknown"
 
-_FORMAT = re.compile(r"([0-9a-f]{12})\.(0|[1-9][0-9]{0,17})(?:\.(.+))?")
+_FORMAT = re.compile(rf"([0-9a-f]{{12}})\.(0|[1-9][0-9]{{0,17}})(?:\.({EVENT_ID}))?")
 
 
 def owner_of(inbox: Inbox) -> str:
@@ -45,12 +45,7 @@ def format_cursor(owner: str, position: Position) -> str:
 
 
 def parse_cursor(owner: str, text: str) -> Cursor:
-    if is_event_id(text):
-        return Cursor(None, text.lower())
-    parts = _FORMAT.fullmatch(text)
-    if not parts or parts[1] != owner:
-        return UNKNOWN
-    seq, event_id = int(parts[2]), parts[3]
-    if event_id and not (seq and is_event_id(event_id)):
-        return UNKNOWN
-    return Cursor(seq, event_id)
+    if not (parts := _FORMAT.fullmatch(text)):
+        return Cursor(None, text.lower()) if is_event_id(text) else UNKNOWN
+    whose, seq, event_id = parts.groups()
+    return UNKNOWN if whose != owner or (event_id and seq == "0") else Cursor(int(seq), event_id)

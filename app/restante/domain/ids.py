@@ -12,7 +12,8 @@ MAX_BIGINT = 2**63 - 1
 
 _FORBIDDEN = r"\x00-\x1f\x7f-\x9f\ud800-\udfff"
 is_id = re.compile(f"[^{_FORBIDDEN}]{{1,{MAX_ID_LENGTH}}}").fullmatch
-is_event_id = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}").fullmatch
+EVENT_ID = "-".join(f"[0-9a-fA-F]{{{length}}}" for length in (8, 4, 4, 4, 12))
+is_event_id = re.compile(EVENT_ID).fullmatch
 
 
 class SessionName(NamedTuple):

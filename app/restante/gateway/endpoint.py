@@ -1,5 +1,7 @@
 """`GET /v1/stream`: a raw ASGI endpoint that checks the caller, then takes over the socket."""
 
+from functools import lru_cache
+
 from starlette.requests import Request
 
 from restante.auth.access import inbox_of
@@ -11,7 +13,7 @@ from restante.gateway.shapes import StreamQuery
 from restante.gateway.stream import Stream
 from restante.web.handover import SCOPE_KEY, Connection
 from restante.web.queries import read_query
-from restante.web.services import services_of
+from restante.web.services import Services, services_of
 
 _HEAD = (
     b"HTTP/1.1 200 OK\r\n"
@@ -25,10 +27,10 @@ _HEAD = (
 
 async def open_stream(request: Request) -> None:
     """Raises Problem for a caller who should not come back as they are."""
-    query = read_query(request, StreamQuery)
-    session_ids = _session_ids(query, services_of(request).settings.max_sessions_per_stream)
+    services, query = services_of(request), read_query(request, StreamQuery)
+    session_ids = query.session and _session_ids(query, services.settings.max_sessions_per_stream)
     try:
-        caller = await services_of(request).access.recipient(request, in_query=True)
+        caller = await services.access.recipient(request, in_query=True)
     except Unavailable:
         refuse_stream(request)
         return
@@ -58,14 +60,18 @@ def _session_ids(query: StreamQuery, most: int) -> list[str]:
     return [checked_id(session_id, "session") for session_id in distinct]
 
 
+@lru_cache(64)
+def _head(services: Services, origin: str | None, chunked: bool) -> bytes:
+    cors = b"".join([b"%b: %b\r\n" % header for header in services.cors_headers(origin)])
+    return _HEAD + cors + (b"transfer-encoding: chunked\r\n\r\n" if chunked else b"\r\n")
+
+
 def _take_over(
     request: Request, inbox: Inbox, presented: str | None, expires_at: float
 ) -> Stream | None:
     connection: Connection = request.scope.pop(SCOPE_KEY)
     if connection.transport.is_closing():
         return None
-    cors = services_of(request).cors_headers(request.headers.get("origin"))
-    head = _HEAD + b"".join([b"%b: %b\r\n" % header for header in cors])
     # nginx speaks HTTP/1.0 to its upstreams unless told otherwise.
     chunked = request.scope["http_version"] == "1.1"
     owner = owner_of(inbox)
@@ -75,7 +81,7 @@ def _take_over(
         owner,
         parse_cursor(owner, presented) if presented else ACKNOWLEDGED,
         expires_at=expires_at,
-        response_head=head + (b"transfer-encoding: chunked\r\n\r\n" if chunked else b"\r\n"),
+        response_head=_head(services_of(request), request.headers.get("origin"), chunked),
         chunked=chunked,
     )
     connection.hand_over(stream)

@@ -47,6 +47,7 @@ class Connection(asyncio.Protocol):
         "_busy",
         "_flow",
         "_keep_alive",
+        "_loop",
         "_options",
         "_pipelined",
         "_state",
@@ -58,6 +59,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, **options: Any) -> None:
         self._options = options
+        self._loop = asyncio.get_running_loop()
         self._application: Application = options["config"].app
         self._state: ServerState = options["server_state"]
         self._task: asyncio.Task[None] | None = None
@@ -104,25 +106,26 @@ class Connection(asyncio.Protocol):
             self._application.arrivals.add(begin)
         else:
             # After the turn's other reads, each of which leaves the processor's caches cold.
-            asyncio.get_running_loop().call_soon(begin)
+            self._loop.call_soon(begin)
 
     def _begin(self, data: bytes) -> None:
         if self.transport.is_closing():
             return
-        request = _parse_whole(data)
-        repeats = self._application.repeats
-        # Only `answer` waits for a client that has stopped reading.
-        if request and request.keep_alive and not self._flow and (again := repeats.find(request)):
-            repeats.add(partial(self._repeat, again))
-        elif request and (handler := self._application.route(request.scope)):
-            request.scope[SCOPE_KEY] = self
-            self._keep_alive &= request.keep_alive
-            self._task = asyncio.create_task(self._application.serve(handler, request))
-        else:
-            self.hand_over(lent := AsgiConnection(**self._options))
-            lent.data_received(data + self._pipelined)
-            if not self._keep_alive:
-                lent.shutdown()  # It came while this request waited, and is not announced again.
+        if (request := _parse_whole(data)) is not None:
+            application = self._application
+            # Only `answer` waits for a client that has stopped reading.
+            if request.keep_alive and not self._flow and (old := application.repeats.find(request)):
+                application.repeats.add(partial(self._repeat, old))
+                return
+            if handler := application.route(request.scope):
+                request.scope[SCOPE_KEY] = self
+                self._keep_alive &= request.keep_alive
+                self._task = self._loop.create_task(application.serve(handler, request))
+                return
+        self.hand_over(lent := AsgiConnection(**self._options))
+        lent.data_received(data + self._pipelined)
+        if not self._keep_alive:
+            lent.shutdown()  # It came while this request waited, and is not announced again.
 
     async def answer(self, response: Response) -> None:
         transport = self.transport

@@ -80,7 +80,7 @@ class WholeRequestParser:
             request = self._assemble(data) if len(self._endings) == 1 else None
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             request = None
-        if not (request and request.keep_alive):
+        if request is None or not request.keep_alive:
             self._parser = httptools.HttpRequestParser(cast(Any, self))
         self._fields.clear()
         self._parts.clear()

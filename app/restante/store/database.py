@@ -6,7 +6,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import psycopg
 from psycopg import errors
@@ -135,6 +135,9 @@ class Database:
     ) -> list[Row]:
         """Commit, and return a `row` for each row, with its columns as keywords."""
         columns, rows, _ = await self._commit(statements, parameters, settings, timeout)
+        if tuple(columns) == getattr(row, "_fields", None):
+            # A third of the cost, for a named tuple whose fields are in the columns' order.
+            return list(map(cast(Any, row)._make, rows))
         return [row(**dict(zip(columns, values, strict=True))) for values in rows]
 
     async def execute(
