@@ -153,6 +153,25 @@ def test_a_large_publish_leaves_no_memory_behind(deployment):
     wait_for(lambda: server.memory_info().rss - before < 24 * MIB)
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="depends on the allocator")
+@pytest.mark.parametrize("fault", ["lock", "time-out", "error"])
+def test_a_large_publish_that_fails_in_postgres_leaves_no_memory_behind(deployment, fault):
+    server = psutil.Process(deployment.serve("api", database_timeout=1).pid)
+    tenant, body = deployment.tenant(), close_of(30 * MIB, STRING)
+    wait_for(lambda: tenant.post("/v1/events", {"type": "t", "recipients": ["ana"]}).is_success)
+    if fault == "lock":
+        deployment.connect().execute("lock table restante.events")
+    else:
+        action = "perform pg_sleep(60)" if fault == "time-out" else "raise division_by_zero"
+        deployment.sql(f"""
+            create function public.fail() returns trigger language plpgsql
+                as 'begin {action}; end';
+            create trigger fail before insert on restante.events execute function public.fail()""")
+    before = server.memory_info().rss
+    assert tenant.post("/v1/polls/p/close", content=body, timeout=120).is_server_error
+    wait_for(lambda: server.memory_info().rss - before < 24 * MIB)
+
+
 @pytest.mark.skipif(not psutil.LINUX, reason="reads the peak from /proc")
 def test_a_refused_body_is_freed_at_once(deployment):
     server = deployment.serve("api")

@@ -192,7 +192,11 @@ class Database:
                 await asyncio.wait([task], timeout=left + SILENCE_MARGIN)
                 if not task.done():
                     raise TimeoutError
-                return task.result()
+                try:
+                    return task.result()
+                finally:
+                    # Or its error's traceback would lead back to it, and keep a large publish.
+                    del task
             except errors.DeadlockDetected:
                 continue  # A catch-up, or a caller's own transaction, may lock out of order.
             except errors.LockNotAvailable as error:
