@@ -1,12 +1,20 @@
 """A publisher's flood gets one refusal again and again, and nobody else gets it."""
 
+import asyncio
 import http.client
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness import PUBLISH, wait_for
+from restante.domain.errors import Problem
+from restante.server.refusals import Refusals
+from restante.server.repeats import Repeats
+from restante.server.whole_request import WholeRequestParser
+from restante.settings import Settings
+from restante.web.error_log import ErrorLog
+from restante.web.responses import problem_response
+from tests.harness import PUBLISH, async_wait_for, wait_for
 from tests.harness.rows import count
 
 BODY = json.dumps({"type": "t", "recipients": ["ana"]}).encode()
@@ -94,3 +102,53 @@ def test_a_standing_refusal_is_whole_counted_and_only_for_its_caller(deployment,
     wait_for(lambda: publishers[0].publish()[0] == 201)
     for each in publishers:
         each.connection.close()
+
+
+def request(line="POST /v1/events", token="a", more=""):
+    text = f"{line} HTTP/1.1\r\nAuthorization: Bearer {token}\r\n{more}\r\n"
+    return WholeRequestParser().parse(text.encode())
+
+
+@pytest.fixture
+def repeats():
+    settings = Settings.model_construct(prompt_refusals=1, refusal_delay=2)
+    log = ErrorLog(1)
+    repeats = Repeats(Refusals(settings), log)
+
+    def refuse(seconds):
+        request_id = log.record(None, 503, "overloaded")
+        response = problem_response(Problem(503, "overloaded", ""), request_id)
+        repeats.let_stand(request(), response, seconds)
+        return response
+
+    repeats.refuse = refuse
+    return repeats
+
+
+async def test_a_refusal_stands_only_in_a_flood_for_one_caller_and_for_its_time(repeats):
+    repeats.refuse(0)
+    assert not repeats.find(request())
+    response = repeats.refuse(0)
+    assert repeats.find(request(more="Idempotency-Key: k\r\n")).response is response
+    assert not repeats.find(request(token="b"))
+    assert not repeats.find(request(more="Restante-Tenant: other\r\n"))
+    assert not repeats.find(request("GET /v1/events"))
+    assert not repeats.find(request("POST /v1/polls/p/close"))
+    await asyncio.sleep(0.01)
+    assert not repeats.find(request())
+
+
+async def test_a_refusal_ends_with_its_request_id_and_another_can_follow(repeats):
+    for _ in range(2):
+        _, response = repeats.refuse(60), repeats.refuse(60)
+        assert repeats.find(request()).response is response
+        await async_wait_for(lambda: not repeats.find(request()))
+
+
+async def test_repeats_past_the_prompt_ones_are_held_back_and_then_sent(repeats):
+    sent, first = [], asyncio.get_running_loop().create_future()
+    repeats.add(lambda: asyncio.get_running_loop().call_soon(lambda: first.set_result(len(sent))))
+    for number in range(9):
+        repeats.add(lambda number=number: sent.append(number))
+    assert await first == 2
+    await async_wait_for(lambda: sorted(sent) == list(range(9)))

@@ -153,7 +153,7 @@ class Application:
         self._under_way = 0
         self._max_requests = services.settings.max_requests
         self._refusals = Refusals(services.settings)
-        self.repeats = Repeats(self._refusals, self.error_log, services.settings.batch_window * 2)
+        self.repeats = Repeats(self._refusals, self.error_log)
         self._with_cors = RecipientCors(self._call_fastapi, services.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -167,6 +167,8 @@ class Connection(asyncio.Protocol):
             self.transport.resume_reading()
         self.transport.set_protocol(protocol)
         protocol.connection_made(self.transport)
+        if self._flow:
+            protocol.pause_writing()  # The transport says so only once.
 
 
 class AsgiConnection(HttpToolsProtocol):

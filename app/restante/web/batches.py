@@ -12,8 +12,8 @@ from restante.web.calls import Call
 
 # For how long a tenant whose batch met a lock is kept out of the shared batches.
 APART_SECONDS = 1
-# A queue's pace is known after this many full batches. By then an audience's burst is half served.
-BATCHES_FOR_PACE = 4
+# A queue's pace is that of about this many of its longest delays.
+PACE_MEMORY = 3
 
 _BEHIND = "Postgres is not keeping up with this tenant's calls"
 
@@ -27,25 +27,21 @@ _Entry = tuple[Any, Call, float, asyncio.Future[Any]]
 class _Queue(deque[_Entry]):
     """One tenant's calls, and the pace at which they have lately been taken."""
 
-    def __init__(self, enough: int) -> None:
-        self._enough = enough
+    def __init__(self) -> None:
+        self.taken = 0.0
         self._since = time.monotonic()
-        self._taken = 0
+        self._flooded = False
 
-    def take(self) -> _Entry:
-        self._taken += 1
-        if self._taken == 8 * self._enough:
-            self._taken //= 2
-            self._since = (self._since + time.monotonic()) / 2
-        return self.popleft()
+    def is_behind(self, max_delay: float) -> bool:
+        """Any burst is let in until a call has waited too long. From then on the pace decides.
 
-    def delay(self) -> float:
-        """The oldest call's wait alone would let a flood queue many times what can be served."""
+        The oldest call's wait would go on letting in several times what can be served.
+        """
         now = time.monotonic()
-        waited = now - self[0][2]
-        if self._taken < self._enough:
-            return waited
-        return max(waited, len(self) * (now - self._since) / self._taken)
+        if now - self._since > PACE_MEMORY * max_delay:
+            self.taken, self._since = self.taken / 2, (self._since + now) / 2
+        self._flooded |= now - self[0][2] > max_delay
+        return self._flooded and len(self) * (now - self._since) > self.taken * max_delay
 
 
 _Lane = dict[str, _Queue]
@@ -84,7 +80,7 @@ class Batcher(Generic[Item, Answer]):
     def _is_behind(self, key: str | None, tenant: str) -> bool:
         lane = self._lanes.get(key)
         queue = lane.get(tenant) if lane else None
-        return queue.delay() > self._max_delay if queue else False
+        return queue.is_behind(self._max_delay) if queue else False
 
     def submit(self, call: Call, item: Item, *, apart: bool = False) -> Awaitable[Answer]:
         """`apart` is for an item that may be slow: it shares a batch only with its own tenant."""
@@ -112,7 +108,7 @@ class Batcher(Generic[Item, Answer]):
             task.add_done_callback(self._tasks.discard)
         lane = self._lanes[key]
         if tenant not in lane:
-            lane[tenant] = _Queue(BATCHES_FOR_PACE * self._most)
+            lane[tenant] = _Queue()
         return lane[tenant]
 
     async def _run(self, key: str | None) -> None:
@@ -153,7 +149,8 @@ class Batcher(Generic[Item, Answer]):
                 # Put back at the end, so that with more tenants than places each gets its turn.
                 queue = lane.pop(tenant)
                 for _ in range(min(part, len(queue))):
-                    entry = queue.take()
+                    entry = queue.popleft()
+                    queue.taken += 1
                     if entry[1].has_left():
                         _fail([entry], Overloaded("The caller left before its turn"))
                     else:
