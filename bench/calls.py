@@ -23,7 +23,8 @@ CONNECTS_PER_STEP = 200
 REFUSALS = (429, 503)
 
 OnAnswer = Callable[[bytes], object]
-OnRefusal = Callable[[], object] | None
+# Takes the time at which the request was sent.
+OnRefusal = Callable[[float], object] | None
 
 
 def request(method: str, path: str, body: bytes = b"", headers: Sequence[str] = ()) -> bytes:
@@ -41,6 +42,7 @@ class Connection(asyncio.Protocol):
         self.body = b""
         self.on_answer: OnAnswer | None = None
         self.on_refusal: OnRefusal = None
+        self.sent_at = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -63,7 +65,7 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         body, on_answer, on_refusal = self.body, self.on_answer, self.on_refusal
-        self.body, self.on_answer = b"", None
+        self.body, self.on_answer, sent_at = b"", None, self.sent_at
         status = self.parser.get_status_code()
         if self.parser.should_keep_alive():
             self.pool.release(self)
@@ -72,12 +74,12 @@ class Connection(asyncio.Protocol):
         if status < 300 and on_answer:
             on_answer(body)
         elif status in REFUSALS and on_refusal:
-            on_refusal()
+            on_refusal(sent_at)
         else:
             self.pool.fail(f"a call was answered with {status}: {body[:300]!r}")
 
     def send(self, message: bytes, on_answer: OnAnswer, on_refusal: OnRefusal) -> None:
-        self.on_answer, self.on_refusal = on_answer, on_refusal
+        self.on_answer, self.on_refusal, self.sent_at = on_answer, on_refusal, monotonic()
         self.transport.write(message)
 
 

@@ -27,7 +27,7 @@ PANELS = (
     ("fetch", "Result fetched by {streams:,} pages", ("last result",)),
     ("inbox", "{streams:,} pages list their inbox", ("last list",)),
     ("fanout", "Fan-out to {streams:,} streams", ("fan-out",)),
-    ("acks", "Fan-out until every ack is committed", ("all acks", "fan-out")),
+    ("acks", "Until every ack is committed", ("all acks", "fan-out")),
     ("state", "A state write to {streams:,} followers", ("fan-out",)),
     ("storm", "Reconnect storm of {streams:,} clients", ("storm",)),
     ("memory", "Memory per idle stream", ("memory per stream",)),

@@ -24,7 +24,8 @@ class Call:
     accepted: bool = False
     delivered: bool = False
     completed_at: float | None = None
-    refused_at: float | None = None
+    # From when it was sent, since a wait for a free connection is not the server's.
+    refused_after: float | None = None
 
 
 class Workload(ABC):
@@ -58,8 +59,8 @@ class Workload(ABC):
         call.completed_at = monotonic()
         self.end(call)
 
-    def refuse(self, call: Call) -> None:
-        call.refused_at = monotonic()
+    def refuse(self, call: Call, sent_at: float) -> None:
+        call.refused_after = monotonic() - sent_at
         self.end(call)
 
     def end(self, call: Call) -> None:

@@ -91,7 +91,7 @@ async def time_when_quiet(work: Workload, pool: ConnectionPool) -> float:
     for _ in range(2 * GOOD_PROBES + 1):
         calls.append(work.start(pool, monotonic()))
         await work.finish(pool)
-    if any(call.refused_at for call in calls):
+    if any(call.refused_after for call in calls):
         raise BenchError(f"a quiet service refused one of the {work.name}")
     return statistics.median((call.completed_at or 0) - call.due_at for call in calls)
 
@@ -147,12 +147,14 @@ async def overload_with(work: Workload, options: Options, result: Result) -> Non
     add("peak", peak, "calls/s")
     add("offered", run.offered_rate, "calls/s")
     add("completed", run.completed_rate, "calls/s", run.cpu)
-    add("refused", 100 * sum(bool(call.refused_at) for call in run.calls) / len(run.calls), "%")
+    add("refused", 100 * statistics.fmean(bool(call.refused_after) for call in run.calls), "%")
     add("time when quiet", run.quiet_seconds * 1000, "ms")
     add("recovery", run.recovery_seconds, "s")
     for call in run.calls:
-        measure = "time to refusal" if call.refused_at else "time to completion"
-        add(measure, ms_since(call.due_at, call.refused_at or call.completed_at), "ms")
+        if call.refused_after:
+            add("time to refusal", call.refused_after * 1000, "ms")
+        else:
+            add("time to completion", ms_since(call.due_at, call.completed_at), "ms")
 
 
 async def overload(testbed: Testbed, result: Result) -> None:
