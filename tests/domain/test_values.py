@@ -205,6 +205,7 @@ def test_one_odd_object_among_many_is_judged_as_the_reference_has_it():
     rng = random.Random(2)
     seen = Counter()
     odd_ones = ['{"q":1,"q":2}', '{"q1":1,"q2":2}', '{"a":"},{","a":"},{"}', '{"a":"},{","b":1}']
+    odd_ones += ['{"a":":","b":1}', '{"a":":","a":1}']
     odd_ones += [f'{{"q":{number}}}' for number in NUMBERS + BAD_NUMBERS]
     # Too deep, behind brackets in strings that would seem to close each level.
     odd_ones.append('{"q":' + '["]",' * MAX_DEPTH + "1" + ',"["]' * MAX_DEPTH + "}")
@@ -213,7 +214,8 @@ def test_one_odd_object_among_many_is_judged_as_the_reference_has_it():
         items = [alike % rng.randrange(192, 300) for _ in range(40)]
         odd = rng.choice([rng.choice(odd_ones), f'{{"q":{some_json(rng, 5)}}}'])
         items.insert(rng.choice([0, 20, 40]), re.sub(r"\\u[dD]", "", odd))
-        text = rng.choice(["[%s]", '{"a":[%s],"b":1}', '{"a":[%s],"a":1}']) % ",".join(items)
+        around = rng.choice(["[%s]", "[[],[%s]]", '{"a":[%s],"b":1}', '{"a":[%s],"a":1}'])
+        text = around % ",".join(items)
         try:
             expected = reference(text, 10**6).encode()
         except Refused:
@@ -222,6 +224,17 @@ def test_one_odd_object_among_many_is_judged_as_the_reference_has_it():
         assert values.screened(unspaced, MAX_DEPTH - 2) == expected, text
         seen[expected is None] += 1
     assert min(seen[True], seen[False]) > 500
+
+
+def test_a_fault_that_a_whole_run_of_objects_shares_is_found():
+    for length in range(1, 40):
+        text = b'[{"a":1},' + b'{"q":1,"q":2},' * length + b'{"a":1}]'
+        assert values.screened(text, 2) is None, length
+
+
+def test_lists_of_flat_objects_count_three_levels():
+    text = b'[[{"a":1},{"b":2}]]'
+    assert [values.screened(text, levels) for levels in (2, 3)] == [None, text]
 
 
 @pytest.mark.parametrize("number", NUMBERS + BAD_NUMBERS, ids=lambda number: number[:24])

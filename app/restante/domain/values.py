@@ -4,12 +4,13 @@
 Only what it turns away is walked value by value, to name the first fault.
 """
 
+import contextlib
 import json
 import math
 import re
 from collections import Counter
 from decimal import Decimal, InvalidOperation
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any
 
 import msgspec
@@ -36,6 +37,7 @@ _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 _ALL_BUT_BRACKETS_AND_QUOTES = _ALL_BUT_BRACKETS.replace(b'"', b"")
 _GLANCE_BYTES = 2048
 _decode_keeping_fractions = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+_decode_tables = msgspec.json.Decoder(list[list[dict[str, str | int | float | bool | None]]]).decode
 _unstorable = re.compile(r"[\x00\ud800-\udfff]").search
 
 
@@ -70,12 +72,17 @@ def screened(text: bytes, levels: int) -> bytes | None:
 
 def _is_plainly_good(text: bytes, levels: int) -> bool:
     """Judges JSON that has no escape without cutting out its strings. False proves nothing."""
+    if _may_hold_extremes(text):
+        return False
+    with contextlib.suppress(msgspec.ValidationError):
+        # Entries that are lists of flat objects. Decoding drops a repeated key.
+        keys = sum(map(len, chain.from_iterable(_decode_tables(text))))
+        return levels >= 3 and keys == text.count(b'":')
     marks = text.translate(None, _ALL_BUT_BRACKETS_AND_QUOTES)
     brackets = marks.translate(None, b'"')
     string_holds_bracket = len(marks) - len(brackets) != 2 * marks.count(b'""')
-    if string_holds_bracket or not _nests_within(brackets, levels) or _may_hold_extremes(text):
+    if string_holds_bracket or not _nests_within(brackets, levels):
         return False
-    # Decoding drops a repeated key.
     return msgspec.json.encode(_decode_keeping_fractions(text)) == text
 
 
@@ -89,6 +96,10 @@ def _sample(text: bytes) -> bytes:
     if len(set(first_parts)) > len(first_parts) / 2:
         return text
     nines = text.translate(_ALL_NINES)
+    [(usual, _)] = Counter(first_parts).most_common(1)
+    if not _has_bracket(usual):
+        # The split is the costly step, and two of a run say as much as all of it.
+        nines = nines.replace((usual + b"},{") * 16, (usual + b"},{") * 2)
     parts = nines.split(b"},{")
     distinct = set(parts)
     # An odd number of quotes means that the split fell inside a string.
