@@ -129,7 +129,7 @@ async def test_a_refusal_fails_the_run_unless_the_scenario_expects_refusals(expe
         if expected:
             refusals = Answers(2)
             for _ in range(2):
-                pool.send(request("GET", "/"), pytest.fail, lambda: refusals.add(b""))
+                pool.send(request("GET", "/"), pytest.fail, lambda _: refusals.add(b""))
             await pool.collect(refusals)
             assert len(refusals.bodies) == 2
         else:
